@@ -1,0 +1,103 @@
+"""Plays episodes. It is the one loop behind collection, training and evaluation, real or simulated."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from steerworld.core.errors import Outage, require
+from steerworld.core.protocols import Actor, Environment, Session
+from steerworld.core.seeds import derive_seed
+from steerworld.core.types import Action, Episode, EpisodeKey, Feedback, Outcome, Step, Task, View
+
+MAX_STEPS = 40
+
+
+@dataclass
+class _Running:
+    task: Task
+    seed: int
+    session: Session = None
+    actions: tuple[str, ...] | None = None
+    steps: tuple[Step, ...] = ()
+    outcome: Outcome | None = None
+    error: str = ""
+    key: EpisodeKey | None = field(default_factory=EpisodeKey)
+
+    def view(self) -> View:
+        assert self.key is not None
+        spec, seed = self.task.spec.for_agent(), derive_seed(self.seed, len(self.steps))
+        return View(spec=spec, opening=self.task.opening, steps=self.steps, actions=self.actions, seed=seed, key=self.key)
+
+    def take(self, action: Action, feedback: Feedback, max_steps: int) -> None:
+        self.outcome, self.actions, self.error = feedback.outcome, feedback.actions, feedback.error
+        if self.outcome != "errored":
+            step = Step(action=action, observation=feedback.observation, reward=feedback.reward, review=feedback.review)
+            self.steps = (*self.steps, step)
+        if self.outcome is None and len(self.steps) >= max_steps:
+            self.outcome = "truncated"
+
+
+def run_episodes(
+    env: Environment, actor: Actor, jobs: Iterable[tuple[Task, int]], *, max_steps: int = MAX_STEPS, batch: int = 64
+) -> Iterator[Episode]:
+    """Plays each (task, seed) once and yields the episodes in that order. A finished episode's place is refilled."""
+    require(max_steps > 0 and batch > 0, "max_steps and batch must be at least 1; raise them.")
+    waiting = iter(jobs)
+    started: deque[_Running] = deque()
+    live: list[_Running] = []
+    try:
+        while True:
+            fresh = [_Running(task, seed) for _, (task, seed) in zip(range(batch - len(live)), waiting, strict=False)]
+            started.extend(fresh)
+            live += _start(env, fresh)
+            if not started:
+                return
+            _advance(env, actor, live, max_steps)
+            ended, live = [run for run in live if run.outcome], [run for run in live if not run.outcome]
+            env.release([run.session for run in ended])
+            for run in ended:
+                run.session = run.key = None  # The caches go with these.
+            while started and (outcome := started[0].outcome):
+                run = started.popleft()
+                yield Episode(
+                    task=run.task,
+                    steps=run.steps,
+                    outcome=outcome,
+                    environment=env.name,
+                    actor=actor.name,
+                    simulated=env.simulated,
+                    error=run.error,
+                )
+    finally:
+        env.release([run.session for run in live])
+
+
+def _fail(runs: list[_Running], outage: Outage) -> None:
+    for run in runs:
+        run.outcome, run.error = "errored", str(outage)
+
+
+def _start(env: Environment, runs: list[_Running]) -> list[_Running]:
+    try:
+        starts = env.reset([run.task for run in runs], [run.seed for run in runs]) if runs else []
+    except Outage as outage:
+        _fail(runs, outage)
+        return []
+    for run, (session, first) in zip(runs, starts, strict=True):
+        run.task = replace(run.task, opening=first.observation)
+        run.session, run.actions, run.outcome, run.error = session, first.actions, first.outcome, first.error
+    return runs
+
+
+def _advance(env: Environment, actor: Actor, live: list[_Running], max_steps: int) -> None:
+    runs = [run for run in live if not run.outcome]
+    if not runs:
+        return
+    try:
+        actions = actor.act([run.view() for run in runs])
+        feedbacks = env.step([run.session for run in runs], [action.text for action in actions])
+    except Outage as outage:
+        _fail(runs, outage)
+        return
+    for run, action, feedback in zip(runs, actions, feedbacks, strict=True):
+        run.take(action, feedback, max_steps)

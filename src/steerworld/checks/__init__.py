@@ -1,0 +1,1 @@
+"""Ledgers, checks and goals."""

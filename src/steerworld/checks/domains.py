@@ -1,0 +1,43 @@
+"""Finds a task's ledger, and runs the checks over it."""
+
+from typing import Literal
+
+from steerworld.checks.generic import generic_checks
+from steerworld.checks.house_ledger import HouseLedger
+from steerworld.checks.ledger import Ledger
+from steerworld.core.errors import SteerworldError, unknown
+from steerworld.core.types import Episode, Prediction, Task, Turn, Verdict
+
+Checks = Literal["all", "generic", "none"]
+
+_LEDGERS = {"house": HouseLedger}
+
+
+def open_ledger(task: Task) -> Ledger:
+    if not task.domain:
+        return Ledger()
+    if task.domain not in _LEDGERS:
+        raise unknown("domain", task.domain, _LEDGERS)
+    try:
+        return _LEDGERS[task.domain](task)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise SteerworldError(
+            f"Task {task.id!r} has no valid {task.domain} state and goal ({error!r}); see docs/formats.md."
+        ) from error
+
+
+def judge(ledger: Ledger, action: str, prediction: Prediction, checks: Checks = "all") -> tuple[Verdict, ...]:
+    if checks == "none":
+        return ()
+    rules = ledger.rule_checks(action, prediction.text) if checks == "all" else []
+    return (*generic_checks(ledger, prediction), *rules)
+
+
+def turns_with_facts(episode: Episode) -> list[Turn]:
+    """A logged episode as the simulator would have shown it: each action with the facts as they stood before it."""
+    ledger, turns = open_ledger(episode.task), []
+    for step in episode.steps:
+        if not step.rejected:
+            turns.append(Turn(action=step.action.text, facts=ledger.facts(step.action.text), observation=step.observation))
+            ledger.record(step.observation)
+    return turns

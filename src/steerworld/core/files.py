@@ -1,0 +1,92 @@
+"""Reading text as people save it, and writing so that a crash leaves nothing half-made."""
+
+import codecs
+import gzip
+import io
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from steerworld.core.errors import SteerworldError
+from steerworld.core.types import Json
+
+PathLike = str | os.PathLike[str]
+_MAX_DOCUMENT = 64 << 20
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" in head[:2]:
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+@contextmanager
+def open_text(path: PathLike) -> Iterator[TextIO]:
+    """Opens UTF-8 or UTF-16 text, gzipped or not, with any line endings. Failures while reading name the file."""
+    try:
+        with Path(path).expanduser().open("rb") as raw:
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            with io.TextIOWrapper(stream, encoding=_encoding(stream.peek(2))) as text:
+                yield text
+    except UnicodeError as error:
+        raise SteerworldError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8.") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise SteerworldError(f"{path} is a damaged or cut-off gzip file; copy it again.") from error
+    except OSError as error:
+        raise SteerworldError(f"Cannot read {path}: {error.strerror or error}; check the path.") from error
+
+
+def read_text(path: PathLike) -> str:
+    with open_text(path) as stream:
+        text = stream.read(_MAX_DOCUMENT + 1)
+    if len(text) > _MAX_DOCUMENT:
+        raise SteerworldError(f"{path} is past the limit of {_MAX_DOCUMENT >> 20} MB; check that it is the right file.")
+    return text
+
+
+def read_json(path: PathLike) -> Json:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise SteerworldError(f"{path} is not valid JSON ({error}); restore it from a good copy.") from error
+
+
+def write_json(path: Path, value: Json) -> None:
+    with staged(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def check_version(found: Json, newest: int, where: str) -> None:
+    if type(found) is not int or found < 1:
+        raise SteerworldError(f'{where} has no valid "version"; check that steerworld wrote it.')
+    if found > newest:
+        raise SteerworldError(f"{where} has format version {found} and this release reads {newest}; upgrade steerworld.")
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yields a temporary path beside `path`, and moves the file or folder written there into place on success."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        if temporary.is_dir() and path.is_dir():
+            retired = path.replace(temporary.with_suffix(".old"))
+            temporary.replace(path)
+            shutil.rmtree(retired)
+        else:
+            temporary.replace(path)
+    except OSError as error:
+        raise SteerworldError(f"Cannot write {path}: {error.strerror or error}; choose another place.") from error
+    finally:
+        if temporary.is_dir():
+            shutil.rmtree(temporary)
+        elif temporary.exists():
+            temporary.unlink()

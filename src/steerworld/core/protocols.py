@@ -1,0 +1,59 @@
+"""The three roles: an environment answers, an actor acts, and a world predicts. All work in text and in batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from steerworld.core.errors import SteerworldError
+from steerworld.core.types import Action, Feedback, Prediction, Query, Task, View
+
+Session = Any
+"""An environment's own handle on one running episode."""
+
+
+class Actor(ABC):
+    name: str = "actor"
+
+    @abstractmethod
+    def act(self, views: Sequence[View]) -> list[Action]:
+        """One action for each view."""
+
+
+class World(ABC):
+    infills: bool = False
+    """Whether it honours `Query.draft`. The simulator asks for repairs only if so."""
+
+    @abstractmethod
+    def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        """One observation for each query."""
+
+
+class Environment(ABC):
+    name: str = "environment"
+    simulated: bool = False
+
+    @abstractmethod
+    def task_ids(self, split: str) -> Sequence[str]:
+        """The tasks of a split, always in the same order."""
+
+    @abstractmethod
+    def task(self, task_id: str) -> Task:
+        """A task with its spec. This takes no step."""
+
+    @abstractmethod
+    def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[Session, Feedback]]:
+        """Starts one episode for each task, and gives its session and first observation."""
+
+    @abstractmethod
+    def step(self, sessions: Sequence[Session], actions: Sequence[str]) -> list[Feedback]:
+        """Takes one action in each session."""
+
+    def release(self, sessions: Sequence[Session]) -> None:  # noqa: B027 - most environments hold nothing
+        """Frees what these sessions hold. They are not stepped again."""
+
+    def clone(self, session: Session) -> Session:
+        """An independent copy of a running episode."""
+        raise SteerworldError(f"{self.name} cannot clone an episode; replay its actions from a reset.")
+
+    def expert(self) -> Actor:
+        raise SteerworldError(f"{self.name} has no expert; use a trained agent as the actor.")

@@ -1,0 +1,180 @@
+"""The values that pass between environments, actors, worlds and trainers."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+Json = Any
+Span = tuple[int, int]
+
+Outcome = Literal["success", "failure", "truncated", "rejected", "errored"]
+"""How an episode ended.
+
+`success` and `failure` are the environment's own endings and `truncated` is the step limit. `rejected` means that a
+simulated step failed its checks, and counts as a failure. `errored` is an outage, left out of updates and scores.
+"""
+
+Status = Literal["accepted", "repaired", "resampled", "rejected"]
+"""What the simulator had to do to get an observation that passes the checks."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tool:
+    """Something the agent can do. For a text command, `description` is its form, such as `open {receptacle}`."""
+
+    name: str
+    description: str = ""
+    parameters: Json = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Directive:
+    """An instruction to the world model that the agent never sees."""
+
+    kind: str
+    value: Json = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Spec:
+    """A world in five parts: initial state, task context, tool schemas, domain rules and steering directives."""
+
+    state: Json = None
+    task: str = ""
+    tools: tuple[Tool, ...] = ()
+    rules: tuple[str, ...] = ()
+    directives: tuple[Directive, ...] = ()
+
+    def for_agent(self) -> "Spec":
+        return replace(self, state=None, directives=())
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Task:
+    """One problem. `opening` is the first observation, and `domain` names the ledger that reads `state` and `goal`."""
+
+    id: str
+    spec: Spec
+    opening: str = ""
+    kind: str = ""
+    domain: str = ""
+    goal: Json = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Action:
+    """An actor's move. A policy adds the ids that it sampled and their log-probabilities, and is trained on those."""
+
+    text: str
+    tokens: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Verdict:
+    """One check's view of one observation. `span` is the part of the text that a failure blames."""
+
+    check: str
+    result: Literal["pass", "fail", "unknown"]
+    reason: str = ""
+    span: Span | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Review:
+    """How a simulated step came about. `verdicts` are those on the model's first try."""
+
+    status: Status
+    verdicts: tuple[Verdict, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Feedback:
+    """An environment's answer. `outcome` is None while the episode goes on, and `actions` where it lists none."""
+
+    observation: str
+    reward: float = 0.0
+    outcome: Outcome | None = None
+    actions: tuple[str, ...] | None = None
+    review: Review | None = None
+    error: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Step:
+    action: Action
+    observation: str
+    reward: float = 0.0
+    review: Review | None = None
+
+    @property
+    def rejected(self) -> bool:
+        """True when the simulator found no observation for this action, so there is none to learn from."""
+        return self.review is not None and self.review.status == "rejected"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Episode:
+    task: Task
+    steps: tuple[Step, ...]
+    outcome: Outcome
+    environment: str = ""
+    actor: str = ""
+    simulated: bool = False
+    error: str = ""
+
+    @property
+    def reward(self) -> float:
+        return 0.0 if self.outcome == "rejected" else sum(step.reward for step in self.steps)
+
+
+class EpisodeKey:
+    """Stands for one running episode, so that a model can keep a cache for exactly as long as the episode lives."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class View:
+    """All that an actor is shown: the spec without state or directives, and the episode so far."""
+
+    spec: Spec
+    opening: str
+    steps: tuple[Step, ...] = ()
+    actions: tuple[str, ...] | None = None
+    seed: int = 0
+    key: EpisodeKey = field(default_factory=EpisodeKey)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Turn:
+    """A step as a world model reads it: the action, the ledger's facts about it, and what followed."""
+
+    action: str
+    facts: str = ""
+    observation: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Query:
+    """A request for the observation that follows `action`.
+
+    With a `draft`, the world writes only the characters in `hole` anew and keeps the rest. A hole of `(0, 0)` pins
+    the draft as the ending, and one of `(len(draft), len(draft))` pins it as the beginning.
+    """
+
+    spec: Spec
+    action: str
+    opening: str = ""
+    history: tuple[Turn, ...] = ()
+    facts: str = ""
+    draft: str = ""
+    hole: Span = (0, 0)
+    temperature: float = 0.0
+    seed: int = 0
+    key: EpisodeKey = field(default_factory=EpisodeKey)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Prediction:
+    """A world's answer. `complete` is False when it ran into its length limit."""
+
+    text: str
+    complete: bool = True

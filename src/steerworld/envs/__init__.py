@@ -1,0 +1,1 @@
+"""Real environments and their scripted actors."""

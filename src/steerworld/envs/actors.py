@@ -1,0 +1,86 @@
+"""Actors that stray from another on purpose. A world is wrong where its data has no mistakes, so these supply them."""
+
+import random
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from steerworld.core.errors import require
+from steerworld.core.protocols import Actor
+from steerworld.core.seeds import keyed_random
+from steerworld.core.types import Action, View
+
+_NAME = re.compile(r"\b[A-Za-z]+ \d+\b")
+_SLOT = re.compile(r"\{\w+\}")
+
+
+class _Straying(Actor):
+    def __init__(self, guide: Actor, rate: float) -> None:
+        require(0 <= rate <= 1, f"noise is a share of steps, not {rate}; give a value from 0 to 1.")
+        self._guide, self._rate = guide, rate
+
+    def act(self, views: Sequence[View]) -> list[Action]:
+        actions = []
+        for view, planned in zip(views, self._guide.act(views), strict=True):
+            rng = keyed_random(self.name, view.seed)
+            actions.append(Action(text=self._stray(view, planned.text, rng)) if rng.random() < self._rate else planned)
+        return actions
+
+    @abstractmethod
+    def _stray(self, view: View, planned: str, rng: random.Random) -> str: ...
+
+
+def _any_valid(view: View, fallback: str, rng: random.Random) -> str:
+    """The verb is drawn first, or walking would crowd out everything else."""
+    by_verb: dict[str, list[str]] = {}
+    for action in view.actions or (fallback,):
+        by_verb.setdefault(action.partition(" ")[0], []).append(action)
+    return rng.choice(rng.choice(list(by_verb.values())))
+
+
+class NoisyActor(_Straying):
+    """Takes a random valid action at a share of its steps."""
+
+    name = "noisy"
+
+    def _stray(self, view: View, planned: str, rng: random.Random) -> str:
+        return _any_valid(view, planned, rng)
+
+
+class NearMissActor(_Straying):
+    """Takes an action that is one slip from a sensible one: the wrong number, thing, verb or moment."""
+
+    name = "near-miss"
+
+    def _stray(self, view: View, planned: str, rng: random.Random) -> str:
+        valid = _any_valid(view, planned, rng)
+        action = rng.choice((planned, planned, valid))
+        slip = rng.choices(("number", "thing", "verb", "moment", "grab", "word", "none"), (3, 3, 3, 3, 4, 1, 3))[0]
+        names, recent = _NAME.findall(action), self._recent_names(view, rng)
+        if slip == "number" and names:
+            name = rng.choice(names)
+            word, number = name.split()
+            return action.replace(name, f"{word} {max(1, int(number) + rng.choice((-2, -1, 1, 1, 2)))}", 1)
+        if slip == "thing" and names and recent:
+            return action.replace(rng.choice(names), rng.choice(recent), 1)
+        if slip == "moment" and view.steps:
+            return rng.choice(view.steps[-6:]).action.text
+        if slip == "word":
+            words = action.split() or [""]
+            at = rng.randrange(len(words))
+            words[at : at + 1] = rng.choice(([], [words[at]] * 2, valid.split()[:1]))
+            return " ".join(words)
+        if slip in ("verb", "grab") and view.spec.tools and recent:
+            form = rng.choice(view.spec.tools).description
+            slots = len(_SLOT.findall(form))
+            # Commands end with the thing that you stand at, so that name is kept and the others vary.
+            last = _NAME.findall(view.steps[-1].action.text)[-1:] if view.steps else []
+            fill = [rng.choice(recent) for _ in range(slots)] + (names if slip == "verb" else last)
+            filling = iter(fill[len(fill) - slots :])
+            return _SLOT.sub(lambda _: next(filling), form)
+        return valid
+
+    @staticmethod
+    def _recent_names(view: View, rng: random.Random) -> list[str]:
+        texts = [view.opening, *(step.observation for step in view.steps)]
+        return _NAME.findall(" ".join(texts[-rng.choice((1, 2, 4, len(texts))) :])) or _NAME.findall(view.opening)

@@ -1,0 +1,1 @@
+"""Scores for worlds and agents."""

@@ -1,0 +1,1 @@
+"""Tokenizers, layouts, caches and backbones."""
