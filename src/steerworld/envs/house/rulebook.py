@@ -73,7 +73,7 @@ def _recognise(domain: str, grammar: str) -> tuple[Dialect, str]:
         )
     }
     banner = json.loads(parts["text intro"])[0]["rhs"].partition("#")[0]
-    return replace(OLD_DIALECT, **dialect, help=help_rules and json.loads(help_rules)[0]["rhs"]), banner
+    return replace(OLD_DIALECT, **dialect, help=help_rules and json.loads(help_rules)[0]["rhs"].lstrip()), banner
 
 
 def read_rules(domain: str, grammar: str) -> tuple[Dialect, str, str]:

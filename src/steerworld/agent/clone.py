@@ -1,0 +1,64 @@
+"""The supervised warm start: imitate the actions in logged episodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from steerworld.agent.policy import Policy, PolicyConfig
+from steerworld.core.errors import require
+from steerworld.core.files import PathLike
+from steerworld.core.records import require_range
+from steerworld.core.types import Action, Episode, Json
+from steerworld.data.episodes import EpisodeSource, gather_episodes
+from steerworld.models.prompts import spec_parts
+from steerworld.models.store import new_model
+from steerworld.training.run import Run, check_free
+from steerworld.training.supervised import SupervisedSettings, fit, next_token_example
+
+
+@dataclass(frozen=True, kw_only=True)
+class CloneSettings(SupervisedSettings):
+    steps: int = 300
+    successes_only: bool = True
+    max_tokens: int = 256
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, 2, "max_tokens")
+
+
+def _texts(episode: Episode) -> Iterator[str]:
+    yield from spec_parts(episode.task.spec.for_agent()).values()
+    yield episode.task.opening
+    for step in episode.steps:
+        yield from (step.action.text, step.observation)
+
+
+def _as_text(episode: Episode) -> Episode:
+    """Ids in a log belong to the tokenizer of whoever acted, so only the text is of use here."""
+    return replace(episode, steps=tuple(replace(step, action=Action(text=step.action.text)) for step in episode.steps))
+
+
+def clone_agent(
+    episodes: EpisodeSource, out: PathLike, settings: CloneSettings | None = None, *, overwrite: bool = False
+) -> dict[str, Json]:
+    """Trains an agent into the run folder `out`, and returns the run's summary."""
+    settings, folder = settings or CloneSettings(), check_free(out, overwrite)
+    logs = [_as_text(e) for e in gather_episodes(episodes) if e.outcome == "success" or not settings.successes_only]
+    require(bool(logs), "None of these episodes is a success; collect some, or set successes_only to false.")
+    model = new_model(settings.model, settings.compact, (text for log in logs for text in _texts(log)), settings.seed)
+    lengths = [len(model.tokenizer.encode(step.action.text)) + 1 for log in logs for step in log.steps]
+    config = PolicyConfig(context=settings.context, max_tokens=min(2 * max(lengths), settings.max_tokens))
+    policy = Policy(model, config)
+    windows = [window for log in logs for window in policy._windows(log)]
+    run = Run(folder, "agent clone", settings)
+    summary = fit(
+        model.backbone,
+        windows,
+        lambda window, _: next_token_example(window),
+        settings,
+        run=run,
+        label="Cloning the agent",
+        save=policy._save,
+    )
+    cut = sum(length > config.max_tokens for length in lengths)
+    return run.finish({"episodes": len(logs), "actions": len(lengths), "cut_actions": cut} | summary, policy._save)

@@ -1,0 +1,165 @@
+"""Multi-turn GRPO, in any environment, real or simulated.
+
+Departures from the original (Shao et al., 2024):
+- An episode's one advantage goes to every action token in it. Observations carry no loss.
+- The loss is divided by the number of tokens in the minibatch, not episode by episode.
+- A group whose rewards are all equal has no signal and is skipped.
+- A rejected episode counts as a failure. Were it dropped, the agent would learn to go where the world is wrong.
+"""
+
+import copy
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from steerworld.agent.policy import Policy
+from steerworld.agent.rollout import MAX_STEPS, run_episodes
+from steerworld.agent.tally import Tally
+from steerworld.core.errors import require
+from steerworld.core.protocols import Environment
+from steerworld.core.records import require_range
+from steerworld.core.seeds import derive_seed, keyed_random
+from steerworld.core.types import Episode, Json
+from steerworld.models.backbone import Backbone
+from steerworld.models.generation import tempered
+from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
+from steerworld.training.progress import progress
+from steerworld.training.run import Run
+from steerworld.training.supervised import Example, next_token_example, picked
+
+_PASS_TOKENS = 3072
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrpoSettings:
+    iterations: int = 60
+    tasks: int = 8
+    group: int = 8
+    minibatches: int = 2
+    learning_rate: float | None = None
+    temperature: float = 1.0
+    clip: float = 0.2
+    kl: float = 0.0
+    """The weight of the KL divergence from the starting policy."""
+    max_steps: int = MAX_STEPS
+    split: str = "train"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_range(self, 1, "iterations", "tasks", "minibatches", "max_steps")
+        require_range(self, 2, "group")
+        require_range(self, 0, "learning_rate", "temperature", "clip", strict=True)
+        require_range(self, 0, "kl")
+
+
+class Row(NamedTuple):
+    example: Example
+    sampled_logprobs: list[float]
+    advantage: float
+
+
+def group_advantages(rewards: Sequence[float]) -> list[float]:
+    """Each reward's distance from its group's mean, in standard deviations."""
+    if len(set(rewards)) < 2:
+        return [0.0] * len(rewards)
+    mean, deviation = statistics.fmean(rewards), statistics.pstdev(rewards)
+    return [(reward - mean) / deviation for reward in rewards]
+
+
+def clipped_loss(logprobs: Tensor, sampled: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """The PPO surrogate for each token. All tensors are [tokens]."""
+    ratio = (logprobs - sampled).exp()
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:
+    """An unbiased, non-negative estimate of KL(policy, reference) at each sampled token. Both are [tokens]."""
+    gap = reference - logprobs
+    return gap.exp() - gap - 1
+
+
+def make_rows(policy: Policy, group: Sequence[Episode]) -> list[Row]:
+    scored = [episode for episode in group if episode.outcome != "errored"]
+    rows = []
+    for episode, advantage in zip(scored, group_advantages([episode.reward for episode in scored]), strict=True):
+        for window in policy._windows(episode) if advantage else ():
+            sampled = [logprob for answer in window.answers for logprob in episode.steps[answer.turn].action.logprobs]
+            rows.append(Row(next_token_example(window), sampled, advantage))
+    return rows
+
+
+def action_logprobs(backbone: Backbone, rows: Sequence[Row], temperature: float) -> Tensor:
+    examples = [row.example for row in rows]
+    return picked(tempered(backbone([example.layout for example in examples]), temperature), examples)
+
+
+def grpo_loss(backbone: Backbone, reference: Backbone | None, rows: Sequence[Row], settings: GrpoSettings) -> tuple[Tensor, int]:
+    """The sum of the loss over the rows' action tokens, and their count."""
+    logprobs = action_logprobs(backbone, rows, settings.temperature)
+    sampled = logprobs.new_tensor([logprob for row in rows for logprob in row.sampled_logprobs])
+    advantages = logprobs.new_tensor([row.advantage for row in rows for _ in row.sampled_logprobs])
+    loss = clipped_loss(logprobs, sampled, advantages, settings.clip)
+    if reference is not None:
+        with torch.no_grad():
+            start = action_logprobs(reference, rows, settings.temperature)
+        loss = loss + settings.kl * kl_estimate(logprobs, start)
+    return loss.sum(), len(loss)
+
+
+def _passes(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """Cuts a minibatch into passes that bound the memory. The gradient is the same."""
+    chunk: list[Row] = []
+    for row in rows:
+        chunk.append(row)
+        if sum(len(row.example.layout) for row in chunk) >= _PASS_TOKENS:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk
+
+
+def _task_stream(ids: Sequence[str], seed: int) -> Iterator[str]:
+    for epoch in itertools.count():
+        yield from keyed_random("tasks", seed, epoch).sample(ids, len(ids))
+
+
+def train_grpo(env: Environment, start: Policy, task_ids: Sequence[str], settings: GrpoSettings, run: Run) -> dict[str, Json]:
+    """Trains `start`'s weights in place, and returns the totals over all its episodes."""
+    policy = Policy(start._model, start._config, settings.temperature)
+    backbone = policy._model.backbone
+    reference = copy.deepcopy(backbone) if settings.kl else None
+    optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
+    stream, total, updates = _task_stream(task_ids, settings.seed), Tally(), 0
+    with progress("GRPO, simulated" if env.simulated else "GRPO, real") as update, flushed_denormals():
+        for iteration in range(settings.iterations):
+            tasks = [env.task(task_id) for task_id in itertools.islice(stream, settings.tasks)]
+            jobs = [
+                (task, derive_seed(settings.seed, iteration, slot, task.id, member))
+                for slot, task in enumerate(tasks)
+                for member in range(settings.group)
+            ]
+            episodes = list(map(total.add, run_episodes(env, policy, jobs, max_steps=settings.max_steps, batch=len(jobs))))
+            tally = Tally(episodes)
+            require(tally.scored > 0, f"Every episode of an iteration errored ({episodes[0].error}); mend that first.")
+
+            groups = (episodes[first : first + settings.group] for first in range(0, len(episodes), settings.group))
+            rows = [row for group in groups for row in make_rows(policy, group)]
+            keyed_random("rows", settings.seed, iteration).shuffle(rows)
+            for minibatch in filter(None, (rows[i :: settings.minibatches] for i in range(settings.minibatches))):
+                tokens = sum(row.example.count for row in minibatch)
+                for chunk in _passes(minibatch):
+                    (grpo_loss(backbone, reference, chunk, settings)[0] / tokens).backward()
+                optimiser.step(min(1.0, 2 * (1 - iteration / settings.iterations)))
+                updates += 1
+
+            run.log(iteration=iteration + 1, rows=len(rows), **tally.summary())
+            run.keep_samples(episodes[:: settings.group])
+            run.checkpoint(policy._save)
+            rejected = f", rejected {tally.share('rejected'):.0%}" if env.simulated else ""
+            update((iteration + 1) / settings.iterations, f"success {tally.share('success'):.0%}{rejected}")
+    return {"iterations": settings.iterations, "updates": updates} | total.summary()

@@ -1,0 +1,54 @@
+"""Counts what happened in a set of episodes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import get_args
+
+from steerworld.core.types import Episode, Json, Status
+
+
+class Tally:
+    """Errored episodes are counted, and left out of every share."""
+
+    def __init__(self, episodes: Iterable[Episode] = ()) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.real_steps = self.simulated_steps = 0
+        self._statuses: Counter[str] = Counter()
+        self._checks: dict[str, Counter[str]] = defaultdict(Counter)
+        for episode in episodes:
+            self.add(episode)
+
+    def add(self, episode: Episode) -> Episode:
+        self.outcomes[episode.outcome] += 1
+        if episode.simulated:
+            self.simulated_steps += len(episode.steps)
+        else:
+            self.real_steps += len(episode.steps)
+        for review in filter(None, (step.review for step in episode.steps)):
+            self._statuses[review.status] += 1
+            for verdict in review.verdicts:
+                self._checks[verdict.check][verdict.result] += 1
+        return episode
+
+    @property
+    def scored(self) -> int:
+        return self.outcomes.total() - self.outcomes["errored"]
+
+    def share(self, outcome: str) -> float | None:
+        return self.outcomes[outcome] / self.scored if self.scored else None
+
+    def summary(self) -> dict[str, Json]:
+        summary: dict[str, Json] = {
+            "episodes": self.scored,
+            "errored": self.outcomes["errored"],
+            "success": self.share("success"),
+            "real_steps": self.real_steps,
+        }
+        if self.simulated_steps:
+            summary["rejected_episodes"] = self.share("rejected")
+            summary["simulated_steps"] = {status: self._statuses[status] for status in get_args(Status)}
+            summary["checks"] = {
+                name: {result: counts[result] for result in ("pass", "fail", "unknown")}
+                for name, counts in self._checks.items()
+            }
+        return summary

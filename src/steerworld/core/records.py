@@ -1,0 +1,100 @@
+"""Builds dataclasses from JSON or TOML values, and says exactly what is wrong when it cannot."""
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from steerworld.core.errors import SteerworldError, require, unknown
+from steerworld.core.types import Json
+
+T = TypeVar("T")
+_WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+_Reader = Callable[[Json, str], Any]
+
+
+def from_plain(kind: type[T], value: Json) -> T:
+    result: T = _reader(kind)(value, "")  # type: ignore[arg-type]
+    return result
+
+
+def to_plain(value: Any, *, defaults: bool = True) -> Json:
+    """Plain dicts and lists. Without `defaults`, a field that has its default value is left out."""
+    if dataclasses.is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {f.name: to_plain(v, defaults=defaults) for f, v in pairs if defaults or v != f.default}
+    return [to_plain(item, defaults=defaults) for item in value] if isinstance(value, tuple) else value
+
+
+def updated(settings: T, changes: dict[str, Json]) -> T:
+    """A copy of `settings` with `changes` laid over it, nested tables key by key."""
+    return from_plain(type(settings), _merge(to_plain(settings), changes))
+
+
+def _merge(base: Json, changes: Json) -> Json:
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
+    return changes
+
+
+def require_range(settings: Any, least: float, *names: str, most: float = math.inf, strict: bool = False) -> None:
+    """Checks that each named field is at least `least` (above it, if `strict`) and at most `most`, or is None."""
+    for name in names:
+        value = getattr(settings, name)
+        bounds = f"{'above' if strict else 'at least'} {least}" + (f" and at most {most}" if most < math.inf else "")
+        fits = value is None or ((value > least if strict else value >= least) and value <= most)
+        require(fits, f"{name} is {value}; give a value that is {bounds}.")
+
+
+def _wrong(where: str, wanted: str, value: Json) -> SteerworldError:
+    return SteerworldError(f"{where or 'The record'} must be {wanted}, not {value!r:.60}.")
+
+
+@cache
+def _reader(kind: Any) -> _Reader:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return lambda value, _: value
+    if dataclasses.is_dataclass(kind):
+        return _dataclass_reader(kind)
+    if origin in (types.UnionType, typing.Union):
+        [inner] = [_reader(option) for option in arguments if option is not types.NoneType]
+        return lambda value, where: None if value is None else inner(value, where)
+
+    def read(value: Json, where: str) -> Any:
+        if origin is tuple:
+            if not isinstance(value, list):
+                raise _wrong(where, "a list", value)
+            return tuple(_reader(arguments[0])(item, f"{where}[{index}]") for index, item in enumerate(value))
+        if origin is Literal:
+            if value not in arguments:
+                raise unknown(where, str(value), arguments)
+            return value
+        if kind is float and type(value) is int and abs(value) < 1e300:
+            return float(value)
+        if type(value) is not kind or (kind is float and not math.isfinite(value)):
+            raise _wrong(where, _WORDS[kind], value)
+        return value
+
+    return read
+
+
+def _dataclass_reader(kind: Any) -> _Reader:
+    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
+    fields = dataclasses.fields(kind)
+    needed = {field.name for field in fields if field.default is field.default_factory is dataclasses.MISSING}
+
+    def read(value: Json, where: str) -> Any:
+        if not isinstance(value, dict):
+            raise _wrong(where, "a table of keys and values", value)
+        prefix = where and where + "."
+        if strange := value.keys() - readers.keys():
+            raise unknown("key", prefix + min(strange), (prefix + name for name in readers))
+        if missing := needed - value.keys():
+            raise SteerworldError(f"The key {prefix + min(missing)!r} is missing; add it.")
+        return kind(**{name: readers[name](item, prefix + name) for name, item in value.items()})
+
+    return read

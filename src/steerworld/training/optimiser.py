@@ -1,0 +1,76 @@
+"""Muon on the compact model's matrices, and AdamW on everything else."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from steerworld.core.errors import require
+from steerworld.models.backbone import Backbone
+from steerworld.models.compact import Compact
+
+_EMBEDDING_BOOST = 10
+_MOMENTUM = 0.9
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Pushes the singular values of each of [n, rows, columns] toward 1, by Newton-Schulz steps.
+
+    torch's own Muon does this in bfloat16, which is tens of times slower on a CPU without that type.
+    """
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x
+
+
+class Optimiser:
+    def __init__(self, backbone: Backbone, learning_rate: float) -> None:
+        self._backbone, self._rate = backbone, learning_rate
+        self._matrices: dict[torch.Size, list[Tensor]] = {}
+        groups = []
+        compact = isinstance(backbone, Compact)
+        for name, weight in backbone.named_parameters():
+            if compact and name.startswith("layers.") and name.endswith(".weight"):
+                self._matrices.setdefault(weight.shape, []).append(weight)
+            else:
+                groups.append({"params": [weight], "boost": _EMBEDDING_BOOST if compact and "embedding" in name else 1})
+        self._momenta = {shape: torch.zeros(len(weights), *shape) for shape, weights in self._matrices.items()}
+        self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
+
+    @torch.no_grad()
+    def step(self, scale: float = 1.0) -> float:
+        """Applies and clears the gradients at `scale` times the learning rate, and returns their norm."""
+        norm = float(torch.nn.utils.clip_grad_norm_(self._backbone.parameters(), 1.0))
+        require(math.isfinite(norm), "The gradient is not finite, so training stopped; lower learning_rate.")
+        for group in self._adam.param_groups:
+            group["lr"] = self._rate * scale * group["boost"]
+        self._adam.step()
+        for shape, weights in self._matrices.items():
+            gradients = torch.stack([weight.grad for weight in weights if weight.grad is not None])
+            momentum = self._momenta[shape].lerp_(gradients, 1 - _MOMENTUM)
+            updates = orthogonalise(gradients.lerp_(momentum, _MOMENTUM))
+            for weight, update in zip(weights, updates, strict=True):
+                weight.sub_(update, alpha=self._rate * scale * max(1, shape[0] / shape[1]) ** 0.5)
+        self._backbone.zero_grad()
+        self._backbone.version += 1
+        return norm
+
+
+def default_rate(backbone: Backbone, compact: float, pretrained: float) -> float:
+    return compact if isinstance(backbone, Compact) else pretrained
+
+
+@contextmanager
+def flushed_denormals() -> Iterator[None]:
+    """A confident model's softmax is full of denormal numbers, and a CPU handles those very slowly."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -1,0 +1,50 @@
+"""Progress bars on standard error."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+T = TypeVar("T")
+_LOG_EVERY = 30.0
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quiet(on: bool = True) -> Iterator[None]:
+    """Hides progress within the block."""
+    token = _quiet.set(on)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float, str], None]]:
+    """Yields `update(share done, note)`. Where there is no terminal, a plain line is written now and then."""
+    console = Console(stderr=True, quiet=_quiet.get(), markup=False, highlight=False)
+    text = [TextColumn(template, markup=False) for template in ("{task.description:<26}", "{task.fields[note]}")]
+    columns = (text[0], BarColumn(20), TaskProgressColumn(), TimeElapsedColumn(), text[1])
+    with Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as bar:
+        task, logged = bar.add_task(label, total=1.0, note=""), time.monotonic()
+
+        def update(done: float, note: str) -> None:
+            nonlocal logged
+            bar.update(task, completed=done, note=note)
+            if not console.is_terminal and time.monotonic() - logged > _LOG_EVERY:
+                console.print(f"{label} {done:.0%} {note}")
+                logged = time.monotonic()
+
+        yield update
+
+
+def tracked(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+    with progress(label) as update:
+        for count, item in enumerate(items, 1):
+            update(count / total, f"{count}/{total}")
+            yield item

@@ -1,0 +1,70 @@
+"""How a world model reads an episode: the spec, then for each turn the action, the facts and the observation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from steerworld.core.types import Query, Spec, Turn
+from steerworld.models.prompts import render_spec, spec_parts
+from steerworld.models.tokenizer import Tokenizer
+from steerworld.models.windows import Exchange, Tokens, Window, windows
+
+Objective = Literal["diffusion", "autoregressive"]
+WorldView = Literal["privileged", "agent"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldConfig:
+    """What is fixed when a world is trained, and stored with it."""
+
+    objective: Objective
+    view: WorldView
+    facts: bool
+    """Whether the hidden state is shown as the ledger's facts, turn by turn, in place of all at once."""
+    history: int | None
+    context: int
+    max_tokens: int
+    block_sizes: tuple[int, ...]
+    """In rising order. The last holds the longest observation of the training data whole."""
+
+
+def _shown(spec: Spec, view: WorldView, facts: bool) -> Spec:
+    return spec if view == "privileged" and not facts else replace(spec, state=None)
+
+
+def texts_shown(spec: Spec, opening: str, turns: Sequence[Turn], view: WorldView, facts: bool) -> Iterator[str]:
+    yield from spec_parts(_shown(spec, view, facts)).values()
+    yield opening
+    for turn in turns:
+        yield from (turn.action, turn.facts if facts else "", turn.observation)
+
+
+class Renderer:
+    def __init__(self, tokenizer: Tokenizer, config: WorldConfig) -> None:
+        self._tokenizer, self._config = tokenizer, config
+
+    def _lead(self, action: str, facts: str) -> Tokens:
+        encode, markers = self._tokenizer.encode, self._tokenizer.markers
+        shown = (markers["facts"], *encode(facts)) if self._config.facts else ()
+        return (markers["action"], *encode(action), *shown, markers["observation"])
+
+    def _exchanges(self, opening: str, turns: Sequence[Turn]) -> list[Exchange]:
+        encode, end = self._tokenizer.encode, self._tokenizer.end
+        exchanges = [Exchange((self._tokenizer.markers["observation"], *encode(opening), end))]
+        for turn in turns:
+            answer = (*encode(turn.observation), end)[: self._config.max_tokens]
+            exchanges.append(Exchange(self._lead(turn.action, turn.facts), answer))
+        return exchanges
+
+    def _windows(self, spec: Spec, exchanges: list[Exchange]) -> list[Window]:
+        config = self._config
+        header = render_spec(_shown(spec, config.view, config.facts), self._tokenizer)
+        return list(windows(header, exchanges, context=config.context, reserve=config.max_tokens, history=config.history))
+
+    def episode(self, spec: Spec, opening: str, turns: Sequence[Turn]) -> list[Window]:
+        """The sequences to train on: one, unless the episode outgrows what the model may see."""
+        return [window for window in self._windows(spec, self._exchanges(opening, turns)) if window.answers]
+
+    def prompt(self, query: Query) -> Tokens:
+        past = [] if self._config.history == 0 else self._exchanges(query.opening, query.history)
+        return tuple(self._windows(query.spec, [*past, Exchange(self._lead(query.action, query.facts))])[-1].tokens)
