@@ -1,0 +1,41 @@
+"""Turn agent trajectories into a checked text world model, and train agents inside it.
+
+The names exported here are the public API. Every submodule is private, and so is every name with an underscore.
+They are imported on first use, so that nothing loads torch before it is needed.
+"""
+
+from importlib import import_module
+
+_EXPORTS = {
+    "agent.clone": "CloneSettings clone_agent",
+    "agent.grpo": "GrpoSettings",
+    "agent.policy": "load_agent",
+    "core.errors": "Outage SteerworldError",
+    "core.protocols": "Actor Environment World",
+    "core.types": "Action Directive Episode Feedback Prediction Query Review Spec Step Task Tool Turn Verdict View",
+    "data.episodes": "read_episodes write_episodes",
+    "evaluation.fidelity": "evaluate_world",
+    "evaluation.success": "EvalSettings evaluate_agent",
+    "models.compact": "CompactSettings",
+    "training.progress": "quiet",
+    "workflows.collection": "CollectSettings collect",
+    "workflows.demonstration": "DemoSettings demo",
+    "workflows.environments": "list_envs make_env",
+    "workflows.playing": "play",
+    "workflows.reinforcement": "train_agent",
+    "world.model": "DecodeSettings load_world",
+    "world.simulator": "Simulator SimulatorSettings",
+    "world.train": "WorldSettings train_world",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -18,8 +18,9 @@ import torch
 from torch import Tensor
 
 from steerworld.agent.policy import Policy
-from steerworld.agent.rollout import MAX_STEPS, run_episodes
+from steerworld.agent.rollout import MAX_STEPS, run_episodes, shuffled_forever
 from steerworld.agent.tally import Tally
+from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
 from steerworld.core.protocols import Environment
 from steerworld.core.records import require_range
@@ -98,7 +99,9 @@ def action_logprobs(backbone: Backbone, rows: Sequence[Row], temperature: float)
     return picked(tempered(backbone([example.layout for example in examples]), temperature), examples)
 
 
-def grpo_loss(backbone: Backbone, reference: Backbone | None, rows: Sequence[Row], settings: GrpoSettings) -> tuple[Tensor, int]:
+def grpo_loss(
+    backbone: Backbone, reference: Backbone | None, rows: Sequence[Row], settings: GrpoSettings
+) -> tuple[Tensor, int]:
     """The sum of the loss over the rows' action tokens, and their count."""
     logprobs = action_logprobs(backbone, rows, settings.temperature)
     sampled = logprobs.new_tensor([logprob for row in rows for logprob in row.sampled_logprobs])
@@ -123,27 +126,27 @@ def _passes(rows: Sequence[Row]) -> Iterator[list[Row]]:
         yield chunk
 
 
-def _task_stream(ids: Sequence[str], seed: int) -> Iterator[str]:
-    for epoch in itertools.count():
-        yield from keyed_random("tasks", seed, epoch).sample(ids, len(ids))
-
-
-def train_grpo(env: Environment, start: Policy, task_ids: Sequence[str], settings: GrpoSettings, run: Run) -> dict[str, Json]:
+def train_grpo(
+    env: Environment, start: Policy, task_ids: Sequence[str], settings: GrpoSettings, run: Run
+) -> dict[str, Json]:
     """Trains `start`'s weights in place, and returns the totals over all its episodes."""
     policy = Policy(start._model, start._config, settings.temperature)
     backbone = policy._model.backbone
     reference = copy.deepcopy(backbone) if settings.kl else None
     optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
-    stream, total, updates = _task_stream(task_ids, settings.seed), Tally(), 0
+    stream, total, updates = shuffled_forever(task_ids, settings.seed), Tally(), 0
     with progress("GRPO, simulated" if env.simulated else "GRPO, real") as update, flushed_denormals():
         for iteration in range(settings.iterations):
             tasks = [env.task(task_id) for task_id in itertools.islice(stream, settings.tasks)]
+            require_goals(tasks if env.simulated else ())
             jobs = [
                 (task, derive_seed(settings.seed, iteration, slot, task.id, member))
                 for slot, task in enumerate(tasks)
                 for member in range(settings.group)
             ]
-            episodes = list(map(total.add, run_episodes(env, policy, jobs, max_steps=settings.max_steps, batch=len(jobs))))
+            episodes = list(
+                map(total.add, run_episodes(env, policy, jobs, max_steps=settings.max_steps, batch=len(jobs)))
+            )
             tally = Tally(episodes)
             require(tally.scored > 0, f"Every episode of an iteration errored ({episodes[0].error}); mend that first.")
 

@@ -68,7 +68,10 @@ class Policy(Actor):
         generate(self._model.backbone, rows, tokenizer.end)
         for view, row in zip(views, rows, strict=True):
             self._caches.keep(view.key, row.cache)
-        return [Action(text=tokenizer.decode(row.tokens), tokens=tuple(row.tokens), logprobs=tuple(row.logprobs)) for row in rows]
+        return [
+            Action(text=tokenizer.decode(row.tokens), tokens=tuple(row.tokens), logprobs=tuple(row.logprobs))
+            for row in rows
+        ]
 
 
 def load_agent(path: PathLike, *, temperature: float = 0.0) -> Policy:

@@ -1,12 +1,13 @@
 """Plays episodes. It is the one loop behind collection, training and evaluation, real or simulated."""
 
+import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from steerworld.core.errors import Outage, require
 from steerworld.core.protocols import Actor, Environment, Session
-from steerworld.core.seeds import derive_seed
+from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Action, Episode, EpisodeKey, Feedback, Outcome, Step, Task, View
 
 MAX_STEPS = 40
@@ -26,7 +27,9 @@ class _Running:
     def view(self) -> View:
         assert self.key is not None
         spec, seed = self.task.spec.for_agent(), derive_seed(self.seed, len(self.steps))
-        return View(spec=spec, opening=self.task.opening, steps=self.steps, actions=self.actions, seed=seed, key=self.key)
+        return View(
+            spec=spec, opening=self.task.opening, steps=self.steps, actions=self.actions, seed=seed, key=self.key
+        )
 
     def take(self, action: Action, feedback: Feedback, max_steps: int) -> None:
         self.outcome, self.actions, self.error = feedback.outcome, feedback.actions, feedback.error
@@ -35,6 +38,12 @@ class _Running:
             self.steps = (*self.steps, step)
         if self.outcome is None and len(self.steps) >= max_steps:
             self.outcome = "truncated"
+
+
+def shuffled_forever(task_ids: Sequence[str], seed: int) -> Iterator[str]:
+    require(len(task_ids) > 0, "There are no tasks to play; choose another split.")
+    for epoch in itertools.count():
+        yield from keyed_random("tasks", seed, epoch).sample(task_ids, len(task_ids))
 
 
 def run_episodes(

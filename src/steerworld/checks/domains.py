@@ -1,11 +1,12 @@
 """Finds a task's ledger, and runs the checks over it."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from steerworld.checks.generic import generic_checks
 from steerworld.checks.house_ledger import HouseLedger
 from steerworld.checks.ledger import Ledger
-from steerworld.core.errors import SteerworldError, unknown
+from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.types import Episode, Prediction, Task, Turn, Verdict
 
 Checks = Literal["all", "generic", "none"]
@@ -38,6 +39,14 @@ def turns_with_facts(episode: Episode) -> list[Turn]:
     ledger, turns = open_ledger(episode.task), []
     for step in episode.steps:
         if not step.rejected:
-            turns.append(Turn(action=step.action.text, facts=ledger.facts(step.action.text), observation=step.observation))
+            turns.append(
+                Turn(action=step.action.text, facts=ledger.facts(step.action.text), observation=step.observation)
+            )
             ledger.record(step.observation)
     return turns
+
+
+def require_goals(tasks: Iterable[Task]) -> None:
+    """A simulated task without a goal could only ever score zero."""
+    for task in tasks:
+        require(open_ledger(task).has_goal, f"Task {task.id!r} has no goal to reward; give it a domain and a goal.")

@@ -19,7 +19,12 @@ def generic_checks(ledger: Ledger, prediction: Prediction) -> list[Verdict]:
             Verdict(check="names", result="unknown"),
             Verdict(check="agreement", result="unknown"),
         ]
-    return [_form(prediction), Verdict(check="schema", result="pass"), _names(ledger, reading), _agreement(ledger, reading)]
+    return [
+        _form(prediction),
+        Verdict(check="schema", result="pass"),
+        _names(ledger, reading),
+        _agreement(ledger, reading),
+    ]
 
 
 def _form(prediction: Prediction) -> Verdict:

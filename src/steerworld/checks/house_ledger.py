@@ -63,7 +63,9 @@ class HouseLedger(Ledger):
         return "; ".join(records) + ";"
 
     def _standing(self, name: str) -> str:
-        return f"{'here' if name in self.values['you', 'facing'] else 'away'}, {self.values[name, 'door'] or 'doorless'}"
+        return (
+            f"{'here' if name in self.values['you', 'facing'] else 'away'}, {self.values[name, 'door'] or 'doorless'}"
+        )
 
     def _receptacle_record(self, name: str, others: list[str]) -> str:
         """Beside other names, its lists are cut down to those names."""
@@ -91,7 +93,9 @@ class HouseLedger(Ledger):
             return None
         names = tuple((found[0], found.span()) for found in NAME.finditer(observation))
         whole = (0, len(observation))
-        claims = tuple(Claim(key, value, sentence.spans.get(part, whole)) for key, value, part in self._claims(sentence))
+        claims = tuple(
+            Claim(key, value, sentence.spans.get(part, whole)) for key, value, part in self._claims(sentence)
+        )
         return Reading(names=names, claims=claims, changes=self._changes(sentence))
 
     def _claims(self, sentence: Sentence) -> Iterator[tuple[Key, Hashable, str]]:

@@ -21,6 +21,8 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> SteerworldError:
     name = name[:200]
     if near := difflib.get_close_matches(name, known, n=1):
         return SteerworldError(f"Unknown {what} {name!r}; did you mean {near[0]!r}?")
+    if not known:
+        return SteerworldError(f"Unknown {what} {name!r}; remove it.")
     listed = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
     return SteerworldError(f"Unknown {what} {name!r}; choose from: {listed}.")
 

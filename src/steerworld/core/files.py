@@ -29,9 +29,9 @@ def _encoding(head: bytes) -> str:
 
 @contextmanager
 def open_text(path: PathLike) -> Iterator[TextIO]:
-    """Opens UTF-8 or UTF-16 text, gzipped or not, with any line endings. Failures while reading name the file."""
+    """Opens UTF-8 or UTF-16 text, gzipped or not, with any line endings. `-` is standard input."""
     try:
-        with Path(path).expanduser().open("rb") as raw:
+        with open(0, "rb", closefd=False) if str(path) == "-" else Path(path).expanduser().open("rb") as raw:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
             with io.TextIOWrapper(stream, encoding=_encoding(stream.peek(2))) as text:
                 yield text
@@ -67,7 +67,9 @@ def check_version(found: Json, newest: int, where: str) -> None:
     if type(found) is not int or found < 1:
         raise SteerworldError(f'{where} has no valid "version"; check that steerworld wrote it.')
     if found > newest:
-        raise SteerworldError(f"{where} has format version {found} and this release reads {newest}; upgrade steerworld.")
+        raise SteerworldError(
+            f"{where} has format version {found} and this release reads {newest}; upgrade steerworld."
+        )
 
 
 @contextmanager

@@ -16,8 +16,8 @@ _WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or 
 _Reader = Callable[[Json, str], Any]
 
 
-def from_plain(kind: type[T], value: Json) -> T:
-    result: T = _reader(kind)(value, "")  # type: ignore[arg-type]
+def from_plain(kind: type[T], value: Json, where: str = "") -> T:
+    result: T = _reader(kind)(value, where)  # type: ignore[arg-type]
     return result
 
 
@@ -29,14 +29,14 @@ def to_plain(value: Any, *, defaults: bool = True) -> Json:
     return [to_plain(item, defaults=defaults) for item in value] if isinstance(value, tuple) else value
 
 
-def updated(settings: T, changes: dict[str, Json]) -> T:
+def updated(settings: T, changes: Json, where: str = "") -> T:
     """A copy of `settings` with `changes` laid over it, nested tables key by key."""
-    return from_plain(type(settings), _merge(to_plain(settings), changes))
+    return from_plain(type(settings), merge(to_plain(settings), changes), where)
 
 
-def _merge(base: Json, changes: Json) -> Json:
+def merge(base: Json, changes: Json) -> Json:
     if isinstance(base, dict) and isinstance(changes, dict):
-        return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
+        return base | {key: merge(base.get(key), value) for key, value in changes.items()}
     return changes
 
 

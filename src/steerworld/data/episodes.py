@@ -29,7 +29,10 @@ def check_writable(path: PathLike, overwrite: bool) -> Path:
 def write_episodes(path: PathLike, episodes: Iterable[Episode], *, overwrite: bool = False) -> int:
     """Writes the file whole or not at all, and returns the number of episodes."""
     target, count = check_writable(path, overwrite), 0
-    with staged(target) as temporary, gzip.open(temporary, "wb", 3) if target.suffix == ".gz" else temporary.open("wb") as file:
+    with (
+        staged(target) as temporary,
+        gzip.open(temporary, "wb", 3) if target.suffix == ".gz" else temporary.open("wb") as file,
+    ):
         for count, episode in enumerate(episodes, 1):
             line = json.dumps({"version": _VERSION} | to_plain(episode, defaults=False), separators=(",", ":"))
             require(len(line) < _MAX_LINE, f"Episode {count} is past the limit of {_MAX_LINE >> 20} MB; shorten it.")

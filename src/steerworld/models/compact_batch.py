@@ -102,7 +102,9 @@ class Batch:
         self._chain = [torch.from_numpy(indices) for indices in chain]
         self._ends = torch.from_numpy(np.stack(ends, 1).ravel())
         blank = torch.zeros(TAPS, 3 * shape.layers * shape.heads * shape.head_size + shape.copy_size)
-        self._tails = torch.cat([cache.state.tail if cache.state else blank for cache in caches or [Cache()] * len(layouts)])
+        self._tails = torch.cat(
+            [cache.state.tail if cache.state else blank for cache in caches or [Cache()] * len(layouts)]
+        )
         self._new_tails: list[Tensor] = []
         self._channel = self._layer = 0
 
@@ -142,7 +144,13 @@ class Batch:
 
     def copy(self, queries: Tensor, keys: Tensor, vocabulary: int) -> Tensor:
         """[outputs, vocabulary]: attention over the tokens that each output sees, summed by token id."""
-        parts = zip(self._rows, queries.split(self._output_sizes), keys.split(self._sizes), self.tokens.split(self._sizes), strict=True)
+        parts = zip(
+            self._rows,
+            queries.split(self._output_sizes),
+            keys.split(self._sizes),
+            self.tokens.split(self._sizes),
+            strict=True,
+        )
         results = [queries.new_zeros(0, vocabulary)]
         for row, query, key, tokens in parts:
             if store := row.store:
@@ -152,7 +160,9 @@ class Batch:
             if row.layout.outputs:
                 scores = query @ key.T if row.output_bias is None else torch.addmm(row.output_bias, query, key.T)
                 weights = scores.softmax(-1)
-                results.append(weights.new_zeros(len(query), vocabulary).scatter_add_(1, tokens.expand_as(weights), weights))
+                results.append(
+                    weights.new_zeros(len(query), vocabulary).scatter_add_(1, tokens.expand_as(weights), weights)
+                )
         return torch.cat(results)
 
     def new_caches(self) -> list[Cache]:

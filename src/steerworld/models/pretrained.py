@@ -81,7 +81,10 @@ class Pretrained(Backbone):
         sees = F.pad(torch.eye(width, dtype=torch.bool), (offset, 0)).repeat(len(layouts), 1, 1, 1)
         for row, (layout, length) in enumerate(zip(layouts, cached, strict=True)):
             size = len(layout)
-            tokens[row, :size], positions[row, :size] = torch.tensor(layout.tokens), torch.tensor(layout.positions) + length
+            tokens[row, :size], positions[row, :size] = (
+                torch.tensor(layout.tokens),
+                torch.tensor(layout.positions) + length,
+            )
             sees[row, 0, :size, offset - length : offset + size] = torch.from_numpy(layout.visibility(length))
         # The mask is additive because eager attention misreads a boolean one without complaint.
         bias = torch.where(sees.to(device), 0.0, torch.finfo(self.model.dtype).min).to(self.model.dtype)

@@ -79,16 +79,19 @@ def _pieces(text: str, phrase_words: frozenset[str]) -> Iterator[str]:
 
 def _find_phrase_words(texts: Counter[str]) -> frozenset[str]:
     contexts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    spread: Counter[tuple[str, str]] = Counter()
     for text, times in texts.items():
         atoms = ["", *("0" if word.isdigit() else word or other for _, word, other in _ATOM.findall(text)), ""]
         for before, atom, after in zip(atoms, atoms[1:], atoms[2:], strict=False):
             if atom.isalpha():
                 contexts[before, after][atom] += times
+        spread.update(set(zip(atoms, atoms[2:], strict=False)))
     seen: Counter[str] = Counter()
     in_slots: Counter[str] = Counter()
-    for fillers in contexts.values():
+    for context, fillers in contexts.items():
         seen.update(fillers)
-        if len(fillers) >= _SLOT_FILLERS:
+        # One fixed text, such as a list of tools, does not make a slot however many words it lines up.
+        if min(len(fillers), spread[context]) >= _SLOT_FILLERS:
             in_slots.update(fillers)
     return frozenset(word for word, times in seen.items() if times >= _COMMON and in_slots[word] < _SLOT_SHARE * times)
 

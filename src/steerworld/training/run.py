@@ -20,11 +20,11 @@ _RESULTS = ("summary.json", "model")
 _PARTS = ("metrics.jsonl", "samples.jsonl", "checkpoint")
 
 
-def check_free(out: PathLike, overwrite: bool) -> Path:
+def check_free(out: PathLike, overwrite: bool, parts: tuple[str, ...] = ()) -> Path:
     """A folder may be used again if its run never finished. A result, or a file that is not ours, is kept."""
     folder = Path(out).expanduser()
     require(folder.is_dir() or not folder.exists(), f"{out} is a file; give a folder for the run.")
-    taken = _RESULTS if (folder / "run.json").exists() else (*_RESULTS, *_PARTS)
+    taken = _RESULTS if (folder / "run.json").exists() else (*_RESULTS, *_PARTS, *parts)
     for name in taken:
         free = overwrite or not (folder / name).exists()
         require(free, f"{out} already holds {name}; choose another folder or pass --overwrite.")

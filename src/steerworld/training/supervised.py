@@ -109,7 +109,9 @@ def fit(
             total, count = cross_entropy(backbone, batch)
             (total / count).backward()
             before = done
-            done = min(1.0, (run.seconds - began) / (60 * settings.minutes) if settings.minutes else step / settings.steps)
+            done = min(
+                1.0, (run.seconds - began) / (60 * settings.minutes) if settings.minutes else step / settings.steps
+            )
             norm = optimiser.step(min(1.0, done / _WARM_UP, (1 - before) / _COOL_DOWN))
             losses = [*losses[1 - _LOG_EVERY :], total.item() / count]
             seen += len(batch)

@@ -42,7 +42,9 @@ def denoise(backbone: Backbone, tokenizer: Tokenizer, rows: Sequence[Denoising],
         logprobs = without(logprobs, banned)
         # An end token in a hole would cut off the pinned text after it.
         logprobs[[index for index, row in enumerate(owners) if row.template], end] = -float("inf")
-        drawn = zip(*sample(logprobs, [row.temperature for row in owners], [row.rng.random() for row in owners]), strict=True)
+        drawn = zip(
+            *sample(logprobs, [row.temperature for row in owners], [row.rng.random() for row in owners]), strict=True
+        )
         for row, cache, indices in zip(rows, caches, holes, strict=True):
             row.cache, row.pending = cache, ()
             tokens, confidences = zip(*islice(drawn, len(indices)), strict=True)

@@ -46,7 +46,11 @@ def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], block_sizes: S
                 template = [*[tokenizer.mask] * length, *after, tokenizer.end]
                 size = next((size for size in block_sizes if size >= len(template)), block_sizes[-1])
                 rng = random.Random(row.rng.random())
-                tries.append(replace(begun, tokens=[], block=[], template=template, block_size=size, limit=len(template), rng=rng))
+                tries.append(
+                    replace(
+                        begun, tokens=[], block=[], template=template, block_size=size, limit=len(template), rng=rng
+                    )
+                )
         plans.append((row, before, [*hole, *after, tokenizer.end] if hole else None, begun, tries))
     denoise(model.backbone, tokenizer, [attempt for *_, tries in plans for attempt in tries], threshold)
     for row, before, old, begun, tries in plans:

@@ -34,7 +34,10 @@ class DecodeSettings:
 
 
 class WorldModel(World):
-    def __init__(self, model: Model, config: WorldConfig, decoding: DecodeSettings | None = None) -> None:
+    def __init__(
+        self, model: Model, config: WorldConfig, decoding: DecodeSettings | None = None, source: str = ""
+    ) -> None:
+        self._source = source
         self._model, self._config, self._decoding = model, config, decoding or DecodeSettings()
         self.infills = config.objective == "diffusion"
         size = self._decoding.block_size
@@ -45,6 +48,9 @@ class WorldModel(World):
         self._renderer = Renderer(model.tokenizer, config)
         self._caches = EpisodeCaches(model.backbone)
         self._greedy: dict[tuple[int, bytes], Prediction] = {}
+
+    def __repr__(self) -> str:
+        return f"WorldModel({self._source!r}, {self._decoding})"
 
     @property
     def view(self) -> str:
@@ -103,4 +109,4 @@ def _digest(tokens: Tokens) -> bytes:
 
 
 def load_world(path: PathLike, decoding: DecodeSettings | None = None) -> WorldModel:
-    return WorldModel(*load_model(path, "world", WorldConfig), decoding)
+    return WorldModel(*load_model(path, "world", WorldConfig), decoding, str(path))

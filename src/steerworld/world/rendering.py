@@ -59,7 +59,9 @@ class Renderer:
     def _windows(self, spec: Spec, exchanges: list[Exchange]) -> list[Window]:
         config = self._config
         header = render_spec(_shown(spec, config.view, config.facts), self._tokenizer)
-        return list(windows(header, exchanges, context=config.context, reserve=config.max_tokens, history=config.history))
+        return list(
+            windows(header, exchanges, context=config.context, reserve=config.max_tokens, history=config.history)
+        )
 
     def episode(self, spec: Spec, opening: str, turns: Sequence[Turn]) -> list[Window]:
         """The sequences to train on: one, unless the episode outgrows what the model may see."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from steerworld.checks.domains import Checks, judge, open_ledger
 from steerworld.checks.ledger import Ledger
 from steerworld.core.protocols import Actor, Environment, World
-from steerworld.core.records import require_range
+from steerworld.core.records import require_range, to_plain
 from steerworld.core.seeds import derive_seed
-from steerworld.core.types import EpisodeKey, Feedback, Prediction, Query, Review, Status, Task, Turn, Verdict
+from steerworld.core.types import EpisodeKey, Feedback, Json, Prediction, Query, Review, Status, Task, Turn, Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +55,10 @@ class Simulator(Environment):
         self.name = source.name
         self._source, self._world, self._settings = source, world, settings or SimulatorSettings()
 
+    def _describe(self) -> Json:
+        """For a run's record of its inputs."""
+        return to_plain(self._settings) | {"world": repr(self._world)}
+
     def task_ids(self, split: str) -> Sequence[str]:
         return self._source.task_ids(split)
 
@@ -73,7 +77,9 @@ class Simulator(Environment):
 
     def step(self, sessions: Sequence[_Session], actions: Sequence[str]) -> list[Feedback]:
         settings = self._settings
-        attempts = [_Attempt(session, self._query(session, action)) for session, action in zip(sessions, actions, strict=True)]
+        attempts = [
+            _Attempt(session, self._query(session, action)) for session, action in zip(sessions, actions, strict=True)
+        ]
         self._try([(attempt, attempt.query) for attempt in attempts], "accepted")
         for _ in range(settings.repairs if self._world.infills else 0):
             blamed = ((attempt, next((v.span for v in attempt.failures if v.span), None)) for attempt in attempts)

@@ -78,4 +78,6 @@ def train_world(
     run, save = Run(folder, "world train", settings), WorldModel(model, config)._save
     summary = fit(model.backbone, windows, make, settings, run=run, label="Training the world", save=save)
     cut = sum(length > config.max_tokens for length in lengths)
-    return run.finish({"episodes": len(logs), "transitions": len(turns), "cut_observations": cut, "view": view} | summary, save)
+    return run.finish(
+        {"episodes": len(logs), "transitions": len(turns), "cut_observations": cut, "view": view} | summary, save
+    )

@@ -85,7 +85,9 @@ def _read_state(init: str) -> Json:
     def named(entities: list[str]) -> list[str]:
         return [names[entity] for entity in entities]
 
-    having = {predicate: {row[0] for row in facts[predicate]} for predicate in (*_TRAITS, *_STATES, "openable", "opened")}
+    having = {
+        predicate: {row[0] for row in facts[predicate]} for predicate in (*_TRAITS, *_STATES, "openable", "opened")
+    }
     receptacle_kinds, object_kinds = grouped("receptacletype", 0), grouped("objecttype", 0)
     stands, lies = grouped("receptacleatlocation", 0), grouped("objectatlocation", 0)
     holds, nests = grouped("inreceptacle", 1), grouped("inreceptacleobject", 1)

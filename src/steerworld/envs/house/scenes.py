@@ -44,8 +44,18 @@ _TRAITS = {
 _TASKS = {
     "pick_and_place_simple": (tuple(_ROOMS), "pickupable", "put a {} in {}", "put some {} on {}"),
     "pick_two_obj_and_place": (tuple(_ROOMS), "pickupable", "put two {} in {}", "find two {} and put them in {}"),
-    "look_at_obj_in_light": (("bedroom", "lounge"), "pickupable", "look at {} under the {}", "examine the {} with the {}"),
-    "pick_clean_then_place_in_recep": (("kitchen", "bathroom"), "cleanable", "put a clean {} in {}", "clean some {} and put it in {}"),
+    "look_at_obj_in_light": (
+        ("bedroom", "lounge"),
+        "pickupable",
+        "look at {} under the {}",
+        "examine the {} with the {}",
+    ),
+    "pick_clean_then_place_in_recep": (
+        ("kitchen", "bathroom"),
+        "cleanable",
+        "put a clean {} in {}",
+        "clean some {} and put it in {}",
+    ),
     "pick_heat_then_place_in_recep": (("kitchen",), "heatable", "put a hot {} in {}", "heat some {} and put it in {}"),
     "pick_cool_then_place_in_recep": (("kitchen",), "coolable", "put a cool {} in {}", "cool some {} and put it in {}"),
 }

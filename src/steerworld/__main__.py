@@ -1,0 +1,3 @@
+from steerworld.cli.main import main
+
+main()

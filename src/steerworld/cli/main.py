@@ -1,0 +1,239 @@
+"""The commands. Each is a thin call to the public API, which is imported only when a command runs."""
+
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import steerworld as sw
+from steerworld.cli import options as o
+from steerworld.cli.output import complain, print_json, print_table, report, report_demo
+from steerworld.cli.playing import show_episode, typed_actions
+from steerworld.core.errors import Outage, SteerworldError, unknown
+
+
+def _group(description: str) -> Typer:
+    return Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+app = _group("Turn agent trajectories into a checked text world model, and train agents inside it.")
+world_app = _group("Train and score world models.")
+agent_app = _group("Clone, train and score agents.")
+env_app = _group("See which environments are ready.")
+for _name, _commands in (("world", world_app), ("agent", agent_app), ("env", env_app)):
+    app.add_typer(_commands, name=_name)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("steerworld"))
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    env: Annotated[str, Option("--env", metavar="ENV", help="household or alfworld.")] = "household",
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default a new folder, runs/demo-ENV-N.")] = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Learn a world, train an agent inside it, and score it for real."""
+    real = sw.make_env(env)
+    settings = o.Choices(config, assignments, seed=seed).apply(sw.DemoSettings.for_env(real.name))
+    folders = (Path("runs", f"demo-{real.name}-{number}") for number in range(1, sys.maxsize))
+    out = out or next(folder for folder in folders if not folder.exists())
+    summary = sw.demo(real, out, settings, overwrite=overwrite)
+    (print_json if as_json else report_demo)(summary)
+    complain(f"The summary, episodes and models are in {out}.")
+
+
+@app.command()
+def collect(
+    env: o.Env,
+    out: Annotated[Path, Option(metavar="FILE", help="The episode file to write; end it in .gz to compress.")],
+    episodes: Annotated[int | None, Option(help="How many to play; 100 by default.")] = None,
+    actor: Annotated[str | None, Option(metavar="NAME", help="expert, noisy, near-miss or policy.")] = None,
+    agent: Annotated[Path | None, Option(metavar="DIR", help="The policy to play, or to stray from.")] = None,
+    noise: Annotated[float | None, Option(help="The share of steps at which the actor strays.")] = None,
+    temperature: o.Temperature = 1.0,
+    world: o.WorldFolder = None,
+    split: o.Split = None,
+    max_steps: o.MaxSteps = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Play episodes and write them to a file."""
+    choices = o.Choices(
+        config, assignments, episodes=episodes, actor=actor, noise=noise, split=split, max_steps=max_steps, seed=seed
+    )
+    source, settings = choices.environment(env, world), choices.apply(sw.CollectSettings())
+    policy = sw.load_agent(agent, temperature=temperature) if agent else None
+    report(sw.collect(source, out, settings, agent=policy, overwrite=overwrite), as_json)
+
+
+@dataclass(frozen=True)
+class _NoSettings:
+    pass
+
+
+@app.command()
+def play(
+    env: o.Env,
+    world: o.WorldFolder = None,
+    task: Annotated[str | None, Option(metavar="ID", help="By default the seed picks one from the split.")] = None,
+    split: Annotated[str, Option(metavar="NAME", help="The split to pick a task from.")] = "train",
+    seed: Annotated[int, Option(help="The random seed.")] = 0,
+    actions: Annotated[bool, Option("--actions", help="List the valid actions, where they are known.")] = False,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Play one episode, typed or piped, one action a line."""
+    choices = o.Choices(config, assignments)
+    source = choices.environment(env, world)
+    choices.apply(_NoSettings())
+    episode = sw.play(source, typed_actions(prompt=not as_json), task=task, split=split, seed=seed)
+    show_episode(episode, as_json=as_json, list_actions=actions)
+
+
+@world_app.command("train")
+def world_train(
+    files: o.Files,
+    out: o.RunFolder,
+    objective: Annotated[str | None, Option(metavar="NAME", help="diffusion (default) or autoregressive.")] = None,
+    model: o.ModelName = None,
+    steps: o.Steps = None,
+    minutes: o.Minutes = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Train a world model on episodes."""
+    choices = o.Choices(config, assignments, objective=objective, model=model, steps=steps, minutes=minutes, seed=seed)
+    report(sw.train_world(files, out, choices.apply(sw.WorldSettings()), overwrite=overwrite), as_json)
+
+
+@world_app.command("eval")
+def world_eval(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The world's run folder.")],
+    data: Annotated[list[Path], Option(metavar="FILE", help="Real episodes that it was not trained on.")],
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Score a world's first tries against real episodes."""
+    choices = o.Choices(config, assignments)
+    world = choices.world(folder)
+    choices.apply(_NoSettings())
+    report(sw.evaluate_world(world, data), as_json)
+
+
+@agent_app.command("clone")
+def agent_clone(
+    files: o.Files,
+    out: o.RunFolder,
+    model: o.ModelName = None,
+    steps: o.Steps = None,
+    minutes: o.Minutes = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Train an agent to imitate successful episodes."""
+    choices = o.Choices(config, assignments, model=model, steps=steps, minutes=minutes, seed=seed)
+    report(sw.clone_agent(files, out, choices.apply(sw.CloneSettings()), overwrite=overwrite), as_json)
+
+
+@agent_app.command("train")
+def agent_train(
+    env: o.Env,
+    out: o.RunFolder,
+    algorithm: Annotated[str, Option(metavar="NAME", help="grpo.")] = "grpo",
+    world: o.WorldFolder = None,
+    init: Annotated[Path | None, Option(metavar="DIR", help="The agent to start from.")] = None,
+    iterations: Annotated[int | None, Option(help="Rounds of playing and updating.")] = None,
+    kl: Annotated[float | None, Option(help="The weight of the KL divergence from the start.")] = None,
+    split: o.Split = None,
+    max_steps: o.MaxSteps = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Train an agent by reinforcement learning, for real or in a world."""
+    if algorithm != "grpo":
+        raise unknown("algorithm", algorithm, ["grpo"])
+    choices = o.Choices(config, assignments, iterations=iterations, kl=kl, split=split, max_steps=max_steps, seed=seed)
+    source, settings = choices.environment(env, world), choices.apply(sw.GrpoSettings())
+    report(sw.train_agent(source, out, settings, init=init, overwrite=overwrite), as_json)
+
+
+@agent_app.command("eval")
+def agent_eval(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The agent's run folder.")],
+    env: o.Env,
+    split: o.Split = None,
+    tasks: Annotated[int | None, Option(help="Play a random sample of this many tasks.")] = None,
+    temperature: o.Temperature = 0.0,
+    world: o.WorldFolder = None,
+    max_steps: o.MaxSteps = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Measure an agent's success, with a 95% interval."""
+    choices = o.Choices(config, assignments, split=split, tasks=tasks, max_steps=max_steps, seed=seed)
+    source, settings = choices.environment(env, world), choices.apply(sw.EvalSettings())
+    report(sw.evaluate_agent(sw.load_agent(folder, temperature=temperature), source, settings), as_json)
+
+
+@env_app.command("list")
+def env_list(as_json: o.AsJson = False) -> None:
+    """List the built-in environments, and what each lacks."""
+    rows = sw.list_envs()
+    if as_json:
+        print_json({"environments": rows})
+    else:
+        print_table((row["name"], row["description"], row["problem"] or "ready") for row in rows)
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+    try:
+        app(prog_name="steerworld")
+    except SteerworldError as error:
+        complain(f"Error: {error}")
+        sys.exit(2)
+    except Outage as outage:
+        complain(f"Outage: {outage}")
+        sys.exit(1)

@@ -1,0 +1,77 @@
+"""The flags that commands share, and how a config file and flags become settings."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from typer import Argument, Option
+
+import steerworld
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.files import read_text
+from steerworld.core.protocols import Environment
+from steerworld.core.records import merge, updated
+from steerworld.core.types import Json
+
+T = TypeVar("T")
+
+Env = Annotated[str, Argument(metavar="ENV", help="A name from `steerworld env list`, or an episode file.")]
+Files = Annotated[list[Path], Argument(metavar="FILE...", help="Episode files.")]
+RunFolder = Annotated[Path, Option("--out", metavar="DIR", help="The run folder to write.")]
+WorldFolder = Annotated[Path | None, Option("--world", metavar="DIR", help="Let this world model answer ENV's tasks.")]
+Config = Annotated[Path | None, Option("--config", metavar="FILE.toml", help="Settings; see docs/settings.md.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any one setting; may be repeated.")
+]
+Seed = Annotated[int | None, Option(help="The random seed.")]
+Split = Annotated[str | None, Option(metavar="NAME", help="The split to take tasks from.")]
+Steps = Annotated[int | None, Option(help="Optimiser steps.")]
+Minutes = Annotated[float | None, Option(help="Train for this long, in place of --steps.")]
+MaxSteps = Annotated[int | None, Option(help="The most steps in an episode; 40 by default.")]
+ModelName = Annotated[str | None, Option("--model", metavar="NAME", help="compact, or a Hugging Face name or folder.")]
+Temperature = Annotated[float, Option(help="The agent's sampling temperature; 0 is greedy.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished result.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON on standard output.")]
+
+
+def _value(text: str) -> Json:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return None if text == "null" else text
+
+
+class Choices:
+    """The user's settings: the config file, then `--set`, then named flags."""
+
+    def __init__(self, config: Path | None, assignments: list[str] | None, **flags: Json) -> None:
+        try:
+            self._values: dict[str, Json] = tomllib.loads(read_text(config)) if config else {}
+        except (ValueError, RecursionError) as error:
+            raise SteerworldError(f"{config} is not valid TOML ({error}); correct it.") from error
+        for assignment in assignments or ():
+            key, equals, text = assignment.partition("=")
+            require(bool(equals), f"--set {assignment} has no value; write it as KEY=VALUE.")
+            value = _value(text.strip())
+            for part in reversed(key.strip().split(".")):
+                value = {part: value}
+            self._values = merge(self._values, value)
+        self._values |= {name: value for name, value in flags.items() if value is not None}
+
+    def apply(self, defaults: T) -> T:
+        """Call it last: it takes every key that is left, and refuses those that it does not know."""
+        return updated(defaults, self._values)
+
+    def _table(self, name: str, defaults: T) -> T:
+        return updated(defaults, self._values.pop(name, {}), name)
+
+    def world(self, folder: Path) -> "steerworld.World":
+        return steerworld.load_world(folder, self._table("decoding", steerworld.DecodeSettings()))
+
+    def environment(self, name: str, world: Path | None) -> Environment:
+        env = steerworld.make_env(name)
+        if world is None:
+            stray = self._values.keys() & {"simulator", "decoding"}
+            require(not stray, f"The {min(stray, default='')} settings need a world; add --world DIR.")
+            return env
+        return steerworld.Simulator(env, self.world(world), self._table("simulator", steerworld.SimulatorSettings()))

@@ -1,0 +1,145 @@
+"""The whole flow: collect, clone, learn a world, train the agent inside it, and measure it for real."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from steerworld.agent.clone import CloneSettings, clone_agent
+from steerworld.agent.grpo import GrpoSettings
+from steerworld.agent.policy import load_agent
+from steerworld.agent.tally import Tally
+from steerworld.checks.domains import require_goals
+from steerworld.core.errors import require
+from steerworld.core.files import PathLike
+from steerworld.core.protocols import Actor, Environment
+from steerworld.core.records import require_range
+from steerworld.core.seeds import keyed_random
+from steerworld.core.types import Episode, Json
+from steerworld.data.episodes import write_episodes
+from steerworld.evaluation.fidelity import evaluate_world
+from steerworld.evaluation.intervals import paired_interval
+from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
+from steerworld.training.run import Run, check_free
+from steerworld.workflows.collection import CollectSettings, play_tasks
+from steerworld.workflows.environments import make_env
+from steerworld.workflows.reinforcement import train_agent
+from steerworld.world.model import DecodeSettings, load_world
+from steerworld.world.simulator import Simulator, SimulatorSettings
+from steerworld.world.train import WorldSettings, train_world
+
+_Seeded = TypeVar("_Seeded", CloneSettings, WorldSettings, GrpoSettings, CollectSettings)
+_PARTS = ("episodes", "clone", "world", "agent")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoSettings:
+    """The defaults are ALFWorld's. `DemoSettings.for_env` gives each built-in environment's own."""
+
+    demonstrations: int = 1000
+    policy_episodes: int = 300
+    near_miss_episodes: int = 1200
+    noisy_episodes: int = 400
+    clone: CloneSettings = field(default_factory=lambda: CloneSettings(steps=250))
+    world: WorldSettings = field(default_factory=lambda: WorldSettings(history=0, steps=1500))
+    decoding: DecodeSettings = field(default_factory=DecodeSettings)
+    simulator: SimulatorSettings = field(default_factory=SimulatorSettings)
+    grpo: GrpoSettings = field(default_factory=GrpoSettings)
+    evaluation: EvalSettings = field(default_factory=EvalSettings)
+    hold_out: int = 0
+    """Keep this many training tasks out of every stage and score on them, so that tuning never sees validation."""
+    seed: int = 0
+    """Added to the seed of every stage but evaluation."""
+
+    def __post_init__(self) -> None:
+        require_range(self, 1, "demonstrations")
+        require_range(self, 0, "policy_episodes", "near_miss_episodes", "noisy_episodes", "hold_out")
+
+    @classmethod
+    def for_env(cls, name: str) -> "DemoSettings":
+        if name != "household":
+            return cls()
+        return cls()
+
+    def _seeded(self, stage: _Seeded) -> _Seeded:
+        return replace(stage, seed=stage.seed + self.seed)
+
+
+def _divide(env: Environment, settings: DemoSettings) -> tuple[Sequence[str], Sequence[str]]:
+    """The tasks to learn from, and those to score on."""
+    ids = env.task_ids(settings.grpo.split)
+    if not settings.hold_out:
+        return ids, choose_tasks(env, settings.evaluation)
+    require(settings.hold_out < len(ids), f"hold_out leaves none of the {len(ids)} training tasks; lower it.")
+    shuffled = keyed_random("hold out").sample(ids, len(ids))
+    return shuffled[settings.hold_out :], shuffled[: settings.hold_out]
+
+
+def demo(
+    env: PathLike | Environment, out: PathLike, settings: DemoSettings | None = None, *, overwrite: bool = False
+) -> dict[str, Json]:
+    """Runs every stage into its own folder under `out`, and returns what it writes to `out/summary.json`."""
+    real, folder = make_env(env), check_free(out, overwrite, _PARTS)
+    plan = settings or DemoSettings.for_env(real.name)
+    train_ids, test_ids = _divide(real, plan)
+    require_goals([real.task(train_ids[0])])
+    run = Run(folder, "demo", plan, {"environment": real.name})
+
+    def keep(name: str, episodes: list[Episode]) -> list[Episode]:
+        write_episodes(folder / "episodes" / f"{name}.jsonl.gz", episodes, overwrite=True)
+        run.log(stage=name, **Tally(episodes).summary())
+        return episodes
+
+    def gather(actor: Json, count: int, agent: Actor | None = None) -> list[Episode]:
+        if not count:
+            return []
+        how = plan._seeded(CollectSettings(episodes=count, actor=actor, max_steps=plan.grpo.max_steps))
+        return keep(actor, list(play_tasks(real, train_ids, how, agent)))
+
+    def measure(name: str, stage: str, where: Environment, label: str) -> list[Episode]:
+        return keep(name, play_once(load_agent(folder / stage), where, test_ids, plan.evaluation, label))
+
+    shown = gather("expert", plan.demonstrations)
+    cloning = clone_agent(shown, folder / "clone", plan._seeded(plan.clone), overwrite=True)
+    before = measure("before", "clone", real, "Real success, before")
+
+    # A world is wrong just where its data has no mistakes, so it learns from those, the agent's own among them.
+    mistakes = gather("policy", plan.policy_episodes, load_agent(folder / "clone", temperature=plan.grpo.temperature))
+    mistakes += gather("near-miss", plan.near_miss_episodes) + gather("noisy", plan.noisy_episodes)
+    learning = train_world(shown + mistakes, folder / "world", plan._seeded(plan.world), overwrite=True)
+    world = load_world(folder / "world", plan.decoding)
+    simulator = Simulator(real, world, plan.simulator)
+    grpo = train_agent(
+        simulator, folder / "agent", plan._seeded(plan.grpo), init=folder / "clone", task_ids=train_ids, overwrite=True
+    )
+
+    after = measure("after", "agent", real, "Real success, after")
+    simulated = score(measure("simulated", "agent", simulator, "Simulated success"))
+    fidelity = evaluate_world(world, after)
+    first, last = score(before), score(after)
+    pairs = (pair for pair in zip(before, after, strict=True) if "errored" not in (pair[0].outcome, pair[1].outcome))
+    gains = [(new.outcome == "success") - (old.outcome == "success") for old, new in pairs]
+    return run.finish(
+        {
+            "environment": real.name,
+            "scored_on": "held-out training tasks" if plan.hold_out else plan.evaluation.split,
+            "tasks": len(test_ids),
+            "real_success_before": first["success"],
+            "real_success_before_interval": first["interval"],
+            "real_success_after": last["success"],
+            "real_success_after_interval": last["interval"],
+            "gain_interval": paired_interval(gains),
+            "simulated_success": simulated["success"],
+            "world_exact_match": fidelity["exact_match"],
+            "world_exact_match_distinct": fidelity["exact_match_distinct"],
+            "rejected_episodes": grpo["rejected_episodes"],
+            "errored_episodes": sum(part["errored"] for part in (first, last, simulated, grpo)),
+            "real_steps": {
+                "collection": Tally(shown + mistakes).real_steps,
+                "grpo": grpo["real_steps"],
+                "evaluation": first["real_steps"] + last["real_steps"],
+            },
+            "simulated_steps": grpo["simulated_steps"],
+            "checks": grpo["checks"],
+            "stage_seconds": {"clone": cloning["seconds"], "world": learning["seconds"], "grpo": grpo["seconds"]},
+        }
+    )
