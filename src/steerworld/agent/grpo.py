@@ -61,7 +61,7 @@ class GrpoSettings:
 class Row(NamedTuple):
     example: Example
     sampled_logprobs: list[float]
-    advantage: float
+    advantages: list[float]
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:
@@ -90,7 +90,7 @@ def make_rows(policy: Policy, group: Sequence[Episode]) -> list[Row]:
     for episode, advantage in zip(scored, group_advantages([episode.reward for episode in scored]), strict=True):
         for window in policy._windows(episode) if advantage else ():
             sampled = [logprob for answer in window.answers for logprob in episode.steps[answer.turn].action.logprobs]
-            rows.append(Row(next_token_example(window), sampled, advantage))
+            rows.append(Row(next_token_example(window), sampled, [advantage] * len(sampled)))
     return rows
 
 
@@ -105,7 +105,7 @@ def grpo_loss(
     """The sum of the loss over the rows' action tokens, and their count."""
     logprobs = action_logprobs(backbone, rows, settings.temperature)
     sampled = logprobs.new_tensor([logprob for row in rows for logprob in row.sampled_logprobs])
-    advantages = logprobs.new_tensor([row.advantage for row in rows for _ in row.sampled_logprobs])
+    advantages = logprobs.new_tensor([advantage for row in rows for advantage in row.advantages])
     loss = clipped_loss(logprobs, sampled, advantages, settings.clip)
     if reference is not None:
         with torch.no_grad():

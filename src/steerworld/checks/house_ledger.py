@@ -6,10 +6,14 @@ from typing import Any
 from steerworld.checks.house_rules import house_rules
 from steerworld.checks.house_text import NAME, TREATMENTS, Sentence, read_sentence
 from steerworld.checks.ledger import Claim, Key, Ledger, Reading
-from steerworld.core.types import Task, Verdict
+from steerworld.core.types import Span, Task, Verdict
 
 _MOST_NAMES = 4
 _TRAIT_FOR = {treatment.state: treatment.trait for treatment in TREATMENTS.values()}
+
+
+def _shared_start(one: list[str], other: list[str]) -> int:
+    return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 class HouseLedger(Ledger):
@@ -92,11 +96,20 @@ class HouseLedger(Ledger):
         if sentence is None or sentence.verb not in self._verbs:
             return None
         names = tuple((found[0], found.span()) for found in NAME.finditer(observation))
-        whole = (0, len(observation))
         claims = tuple(
-            Claim(key, value, sentence.spans.get(part, whole)) for key, value, part in self._claims(sentence)
+            Claim(key, value, self._list_span(key[0], sentence) if part == "contents" else sentence.spans.get(part))
+            for key, value, part in self._claims(sentence)
         )
         return Reading(names=names, claims=claims, changes=self._changes(sentence))
+
+    def _list_span(self, owner: str, sentence: Sentence) -> Span:
+        """The stretch of a list that differs from the ledger's, with an item's margin for the "and" to move."""
+        start, stop = sentence.spans["contents"]
+        items = list(NAME.finditer(sentence.parts["contents"]))
+        said, known = [item[0] for item in items], self._listed(owner) if (owner, "contents") in self.values else []
+        head = _shared_start(said, known)
+        tail = _shared_start(said[head:][::-1], known[head:][::-1])
+        return (start + items[head - 2].end() if head > 1 else start, start + items[-tail].end() if tail > 1 else stop)
 
     def _claims(self, sentence: Sentence) -> Iterator[tuple[Key, Hashable, str]]:
         """Each fact that the sentence states or takes for granted, with the part of it that does so."""

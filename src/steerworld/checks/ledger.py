@@ -15,7 +15,8 @@ class Claim:
 
     key: Key
     value: Hashable
-    span: Span
+    span: Span | None
+    """Where it is said, or None if the observation as a whole says it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

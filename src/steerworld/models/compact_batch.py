@@ -117,7 +117,7 @@ class Batch:
         return [source.index_select(0, indices) for indices in self._chain]
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, *, outputs_only: bool) -> Tensor:
-        """Attention within each row, for q, k and v of [tokens, heads, size]. With `outputs_only`, q is [outputs, ...]."""
+        """Attention within each row. All are [tokens, heads, size], but q may hold the outputs only."""
         queries = q.transpose(0, 1)[None].split(self._output_sizes if outputs_only else self._sizes, dim=2)
         pairs: Iterator[tuple[Tensor, ...]]
         if self._caches:

@@ -1,5 +1,6 @@
 """Stock Hugging Face causal models as backbones. A 4D mask and position ids are all that a layout needs of them."""
 
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +19,9 @@ from steerworld.models.tokenizer import MARKERS, Tokenizer
 
 # These mix tokens through attention alone. A model with convolutions or recurrence would leak between blocks.
 _FAMILIES = ("llama", "mistral", "qwen3")
+
+# Its successor, `cache=`, is silently ignored by transformers 5.17.
+warnings.filterwarnings("ignore", "`past_key_values` is deprecated", FutureWarning)
 
 
 class PretrainedTokenizer(Tokenizer):

@@ -15,7 +15,7 @@ from steerworld.models.tokenizer import Tokenizer
 class Denoising(Generation):
     block_size: int
     template: Sequence[int] = ()
-    """How the answer must begin: pinned tokens, with masks for the holes. If it has holes, it ends with an end token."""
+    """If given, the whole answer up to its end token: pinned tokens, with masks for the holes."""
     block: list[int] = field(default_factory=list)
 
 

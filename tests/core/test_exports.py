@@ -1,0 +1,12 @@
+import re
+from pathlib import Path
+
+import steerworld as sw
+
+
+def test_every_export_loads_and_the_type_stub_lists_the_same():
+    stub = Path(sw.__file__).with_suffix(".pyi").read_text()
+    stubbed = re.findall(r"from (\S+) import (\w+)", stub)
+    assert sorted(name for _, name in stubbed) == sw.__all__
+    for module, name in stubbed:
+        assert getattr(sw, name).__module__ == module

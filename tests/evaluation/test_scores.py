@@ -1,0 +1,46 @@
+import pytest
+
+import steerworld as sw
+from steerworld.evaluation.intervals import paired_interval, wilson_interval
+
+from helpers import Doors, Kitchen, Script, TextWorld, run
+
+
+def test_seven_tasks_at_batch_four_are_each_scored_once():
+    env = Doors(7)
+    result = sw.evaluate_agent(Script("red"), env, sw.EvalSettings(batch=4))
+    assert env.started == list("0123456")
+    assert (result["episodes"], result["success"], result["real_steps"]) == (7, 3 / 7, 14)
+
+
+def test_an_outage_is_counted_and_left_out_and_every_session_is_released():
+    class Flaky(Doors):
+        released = 0
+
+        def step(self, sessions, actions):
+            if sessions[0][0] == "blue":
+                raise sw.Outage("a worker died")
+            return super().step(sessions, actions)
+
+        def release(self, sessions):
+            self.released += len(sessions)
+
+    env = Flaky(3)
+    result = sw.evaluate_agent(Script("red"), env, sw.EvalSettings(batch=1))
+    assert (result["episodes"], result["errored"], result["success"], env.released) == (2, 1, 0.5, 3)
+
+
+def test_the_step_limit_is_not_a_failure():
+    assert [run(Doors(), Script("no"), "0", max_steps=n)[0].outcome for n in (1, 2)] == ["truncated", "failure"]
+
+
+def test_intervals_against_published_and_hand_worked_values():
+    assert wilson_interval(81, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)  # Newcombe (1998), table I
+    assert wilson_interval(0, 20) == pytest.approx([0, 0.1611], abs=1e-4)
+    assert paired_interval([1, 0, 0, 1] * 25) == pytest.approx([0.4015, 0.5985], abs=1e-4)
+
+
+def test_exact_match_counts_a_loop_once_among_distinct_steps():
+    logs = run(Kitchen(), Script("go to fridge 1", "dance"), ["kitchen"], max_steps=10)
+    result = sw.evaluate_world(TextWorld(lambda _: "Nothing happens."), logs)
+    assert (result["exact_match"], result["exact_match_distinct"]) == (0.9, 0.5)
