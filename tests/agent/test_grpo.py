@@ -36,7 +36,7 @@ def test_a_rejected_episode_is_a_failure_and_an_errored_one_is_left_out(model):
     [won] = run(Doors(), Script("red"), ["0"])
     group = [won, replace(won, outcome="rejected"), replace(won, outcome="errored")]
     rows = make_rows(Policy(model, PolicyConfig(context=256, max_tokens=8)), group)
-    assert [row.advantages[0] for row in rows] == [1, -1]
+    assert [row.advantage for row in rows] == [1, -1]
 
 
 def guesser(folder, model_name):

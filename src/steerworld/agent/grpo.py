@@ -2,7 +2,8 @@
 
 Departures from the original (Shao et al., 2024):
 - An episode's one advantage goes to every action token in it. Observations carry no loss.
-- The loss is divided by the number of tokens in the minibatch, not episode by episode.
+- An episode's loss is the mean over its action tokens, as in the original. Failures run to the step limit, so a mean
+  over the whole batch's tokens would be mostly theirs, and a small model then learns little.
 - A group whose rewards are all equal has no signal and is skipped.
 - A rejected episode counts as a failure. Were it dropped, the agent would learn to go where the world is wrong.
 """
@@ -61,7 +62,9 @@ class GrpoSettings:
 class Row(NamedTuple):
     example: Example
     sampled_logprobs: list[float]
-    advantages: list[float]
+    advantage: float
+    weight: float
+    """Each of its tokens' share of the episode, so that an episode's rows weigh 1 together."""
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:
@@ -88,9 +91,11 @@ def make_rows(policy: Policy, group: Sequence[Episode]) -> list[Row]:
     scored = [episode for episode in group if episode.outcome != "errored"]
     rows = []
     for episode, advantage in zip(scored, group_advantages([episode.reward for episode in scored]), strict=True):
-        for window in policy._windows(episode) if advantage else ():
+        windows = policy._windows(episode) if advantage else []
+        tokens = sum(answer.stop - answer.start for window in windows for answer in window.answers)
+        for window in windows:
             sampled = [logprob for answer in window.answers for logprob in episode.steps[answer.turn].action.logprobs]
-            rows.append(Row(next_token_example(window), sampled, [advantage] * len(sampled)))
+            rows.append(Row(next_token_example(window), sampled, advantage, 1 / tokens))
     return rows
 
 
@@ -101,17 +106,18 @@ def action_logprobs(backbone: Backbone, rows: Sequence[Row], temperature: float)
 
 def grpo_loss(
     backbone: Backbone, reference: Backbone | None, rows: Sequence[Row], settings: GrpoSettings
-) -> tuple[Tensor, int]:
-    """The sum of the loss over the rows' action tokens, and their count."""
+) -> tuple[Tensor, float]:
+    """The sum of the loss over the rows' episodes, and their count."""
     logprobs = action_logprobs(backbone, rows, settings.temperature)
     sampled = logprobs.new_tensor([logprob for row in rows for logprob in row.sampled_logprobs])
-    advantages = logprobs.new_tensor([advantage for row in rows for advantage in row.advantages])
+    advantages = logprobs.new_tensor([row.advantage for row in rows for _ in row.sampled_logprobs])
+    weights = logprobs.new_tensor([row.weight for row in rows for _ in row.sampled_logprobs])
     loss = clipped_loss(logprobs, sampled, advantages, settings.clip)
     if reference is not None:
         with torch.no_grad():
             start = action_logprobs(reference, rows, settings.temperature)
         loss = loss + settings.kl * kl_estimate(logprobs, start)
-    return loss.sum(), len(loss)
+    return (loss * weights).sum(), sum(row.weight * row.example.count for row in rows)
 
 
 def _passes(rows: Sequence[Row]) -> Iterator[list[Row]]:
@@ -154,9 +160,9 @@ def train_grpo(
             rows = [row for group in groups for row in make_rows(policy, group)]
             keyed_random("rows", settings.seed, iteration).shuffle(rows)
             for minibatch in filter(None, (rows[i :: settings.minibatches] for i in range(settings.minibatches))):
-                tokens = sum(row.example.count for row in minibatch)
+                count = sum(row.weight * row.example.count for row in minibatch)
                 for chunk in _passes(minibatch):
-                    (grpo_loss(backbone, reference, chunk, settings)[0] / tokens).backward()
+                    (grpo_loss(backbone, reference, chunk, settings)[0] / count).backward()
                 optimiser.step(min(1.0, 2 * (1 - iteration / settings.iterations)))
                 updates += 1
 
