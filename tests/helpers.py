@@ -145,11 +145,11 @@ class Doors(sw.Environment):
         return [str(index) for index in range(self.count)]
 
     def task(self, task_id):
-        return sw.Task(id=task_id, spec=sw.Spec(task="Pick a door."), opening=f"Use {self.COLOURS[int(task_id) % 3]}")
+        return sw.Task(id=task_id, spec=sw.Spec(task="Pick a door."), opening=self.COLOURS[int(task_id) % 3])
 
     def reset(self, tasks, seeds):
         self.started += [task.id for task in tasks]
-        return [([task.opening.split()[1]], sw.Feedback(observation=task.opening)) for task in tasks]
+        return [([task.opening], sw.Feedback(observation=task.opening)) for task in tasks]
 
     def step(self, sessions, actions):
         feedback = []

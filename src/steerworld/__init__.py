@@ -14,6 +14,7 @@ _EXPORTS = {
     "core.protocols": "Actor Environment World",
     "core.types": "Action Directive Episode Feedback Prediction Query Review Spec Step Task Tool Turn Verdict View",
     "data.episodes": "read_episodes write_episodes",
+    "data.sources": "Source",
     "evaluation.fidelity": "evaluate_world",
     "evaluation.success": "EvalSettings evaluate_agent",
     "models.compact": "CompactSettings",
@@ -22,10 +23,13 @@ _EXPORTS = {
     "workflows.demonstration": "DemoSettings demo",
     "workflows.environments": "list_envs make_env",
     "workflows.playing": "play",
+    "workflows.refreshing": "RefreshSettings",
     "workflows.reinforcement": "train_agent",
+    "workflows.replaying": "replay",
+    "workflows.world_training": "train_world",
     "world.model": "DecodeSettings load_world",
     "world.simulator": "Simulator SimulatorSettings",
-    "world.train": "WorldSettings train_world",
+    "world.train": "WorldSettings",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -24,6 +24,7 @@ from steerworld.core.types import Verdict as Verdict
 from steerworld.core.types import View as View
 from steerworld.data.episodes import read_episodes as read_episodes
 from steerworld.data.episodes import write_episodes as write_episodes
+from steerworld.data.sources import Source as Source
 from steerworld.evaluation.fidelity import evaluate_world as evaluate_world
 from steerworld.evaluation.success import EvalSettings as EvalSettings
 from steerworld.evaluation.success import evaluate_agent as evaluate_agent
@@ -36,10 +37,12 @@ from steerworld.workflows.demonstration import demo as demo
 from steerworld.workflows.environments import list_envs as list_envs
 from steerworld.workflows.environments import make_env as make_env
 from steerworld.workflows.playing import play as play
+from steerworld.workflows.refreshing import RefreshSettings as RefreshSettings
 from steerworld.workflows.reinforcement import train_agent as train_agent
+from steerworld.workflows.replaying import replay as replay
+from steerworld.workflows.world_training import train_world as train_world
 from steerworld.world.model import DecodeSettings as DecodeSettings
 from steerworld.world.model import load_world as load_world
 from steerworld.world.simulator import Simulator as Simulator
 from steerworld.world.simulator import SimulatorSettings as SimulatorSettings
 from steerworld.world.train import WorldSettings as WorldSettings
-from steerworld.world.train import train_world as train_world

@@ -35,7 +35,7 @@ def test_the_kl_estimate_averages_to_the_kl():
 def test_a_rejected_episode_is_a_failure_and_an_errored_one_is_left_out(model):
     [won] = run(Doors(), Script("red"), ["0"])
     group = [won, replace(won, outcome="rejected"), replace(won, outcome="errored")]
-    rows = make_rows(Policy(model, PolicyConfig(context=256, max_tokens=8)), group)
+    rows = make_rows(Policy(model, PolicyConfig(context=256, max_tokens=8)), group, sw.GrpoSettings(negative_weight=1))
     assert [row.advantage for row in rows] == [1, -1]
 
 

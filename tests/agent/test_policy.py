@@ -26,7 +26,7 @@ def test_sampler_and_trainer_agree_and_observations_carry_no_loss(model, spare):
     header = len(probe._render(task.spec, task.opening, (), ask=True)[0].tokens)
     policy = Policy(model, PolicyConfig(context=header + spare, max_tokens=6), temperature=0.8)
     group = with_rewards(run(HOUSEHOLD, policy, ["train/0"] * 3, max_steps=10))
-    rows = make_rows(policy, group)
+    rows = make_rows(policy, group, sw.GrpoSettings())
     assert (len(rows) == 3) == (spare == 4000)
     actions = [step.action for episode in group for step in episode.steps]
     assert [t for row in rows for t in row.example.targets] == [t for action in actions for t in action.tokens]

@@ -92,7 +92,7 @@ def test_facts_depend_on_the_names_and_never_on_the_verb(steps, names):
 
 
 def test_facts_are_current():
-    assert "has apple 1 egg 1" in ledger_after(2).facts("examine fridge 1")
+    assert "has apple 1 and egg 1" in ledger_after(2).facts("examine fridge 1")
     assert "has egg 1" in ledger_after(3).facts("examine fridge 1")
 
 

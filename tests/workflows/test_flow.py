@@ -29,7 +29,7 @@ def test_a_trained_world_can_be_played_to_a_win(model_name, objective, tmp_path)
     assert sw.evaluate_agent(WIN, sw.Simulator(Kitchen(), world))["success"] == 1
 
 
-@pytest.mark.filterwarnings("ignore:No group had differing rewards")
+@pytest.mark.filterwarnings("ignore:No group had differing rewards", "ignore:Rejection is high")
 def test_the_demo_keeps_held_out_tasks_apart_and_its_summary_adds_up(tmp_path):
     brief = {"compact": TINY, "steps": 5, "batch_tokens": 300}
     settings = sw.DemoSettings(
@@ -39,7 +39,8 @@ def test_the_demo_keeps_held_out_tasks_apart_and_its_summary_adds_up(tmp_path):
         noisy_episodes=3,
         clone=sw.CloneSettings(**brief),
         world=sw.WorldSettings(**brief),
-        grpo=sw.GrpoSettings(iterations=1, tasks=2, group=2, max_steps=8),
+        grpo=sw.GrpoSettings(iterations=2, tasks=2, group=2, max_steps=8),
+        refresh=sw.RefreshSettings(rounds=1, episodes=2, steps=1),
         evaluation=sw.EvalSettings(max_steps=3),
         hold_out=4,
     )
@@ -55,10 +56,17 @@ def test_the_demo_keeps_held_out_tasks_apart_and_its_summary_adds_up(tmp_path):
     assert all(0 <= summary[key] <= 1 for key in shares) and summary["seconds"] > 0
     kept = {path.name.split(".")[0]: list(sw.read_episodes(path)) for path in (tmp_path / "episodes").iterdir()}
     scored = [[e.task.id for e in kept.pop(name)] for name in ("before", "after", "simulated")]
+    kept["refresh"] = list(sw.read_episodes(tmp_path / "agent" / "refresh" / "1.jsonl.gz"))
+    steps = {name: sum(len(episode.steps) for episode in logs) for name, logs in kept.items()}
     collected = [episode for logs in kept.values() for episode in logs]
     assert scored[0] == scored[1] == scored[2]
     assert not set(scored[0]) & {episode.task.id for episode in collected}
-    assert summary["real_steps"] == {"collection": sum(len(e.steps) for e in collected), "grpo": 0, "evaluation": 24}
+    assert summary["real_steps"] == {
+        "demonstrations": steps["expert"],
+        "world_data": steps["policy"] + steps["near-miss"] + steps["noisy"],
+        "grpo": steps["refresh"],
+        "evaluation": 24,
+    }
 
 
 def test_collection_is_repeatable_and_repeats_no_task_early(tmp_path):

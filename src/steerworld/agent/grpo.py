@@ -9,17 +9,18 @@ Departures from the original (Shao et al., 2024):
 """
 
 import copy
-import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from steerworld.agent.curriculum import Curriculum
 from steerworld.agent.policy import Policy
-from steerworld.agent.rollout import MAX_STEPS, run_episodes, shuffled_forever
+from steerworld.agent.rejection import RejectionWatch
+from steerworld.agent.rollout import MAX_STEPS, run_episodes
 from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
@@ -48,6 +49,12 @@ class GrpoSettings:
     clip: float = 0.2
     kl: float = 0.0
     """The weight of the KL divergence from the starting policy."""
+    negative_weight: float = 1.0
+    """Scales the advantages that are below zero."""
+    discount: float = 1.0
+    """An episode's reward is multiplied by this for each step, so that below 1 a quick win beats a slow one."""
+    revisit: float = 0.0
+    """The share of each iteration's tasks to take from those whose rewards varied when they were last played."""
     max_steps: int = MAX_STEPS
     split: str = "train"
     seed: int = 0
@@ -57,6 +64,8 @@ class GrpoSettings:
         require_range(self, 2, "group")
         require_range(self, 0, "learning_rate", "temperature", "clip", strict=True)
         require_range(self, 0, "kl")
+        require_range(self, 0, "negative_weight", "revisit", most=1)
+        require_range(self, 0, "discount", most=1, strict=True)
 
 
 class Row(NamedTuple):
@@ -87,10 +96,12 @@ def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:
     return gap.exp() - gap - 1
 
 
-def make_rows(policy: Policy, group: Sequence[Episode]) -> list[Row]:
+def make_rows(policy: Policy, group: Sequence[Episode], settings: GrpoSettings) -> list[Row]:
     scored = [episode for episode in group if episode.outcome != "errored"]
+    returns = [episode.reward * settings.discount ** len(episode.steps) for episode in scored]
     rows = []
-    for episode, advantage in zip(scored, group_advantages([episode.reward for episode in scored]), strict=True):
+    for episode, distance in zip(scored, group_advantages(returns), strict=True):
+        advantage = distance * (settings.negative_weight if distance < 0 else 1)
         windows = policy._windows(episode) if advantage else []
         tokens = sum(answer.stop - answer.start for window in windows for answer in window.answers)
         for window in windows:
@@ -133,17 +144,25 @@ def _passes(rows: Sequence[Row]) -> Iterator[list[Row]]:
 
 
 def train_grpo(
-    env: Environment, start: Policy, task_ids: Sequence[str], settings: GrpoSettings, run: Run
+    env: Environment,
+    start: Policy,
+    task_ids: Sequence[str],
+    settings: GrpoSettings,
+    run: Run,
+    before_iteration: Callable[[int, Policy], None] | None = None,
 ) -> dict[str, Json]:
     """Trains `start`'s weights in place, and returns the totals over all its episodes."""
     policy = Policy(start._model, start._config, settings.temperature)
     backbone = policy._model.backbone
     reference = copy.deepcopy(backbone) if settings.kl else None
     optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
-    stream, total, updates = shuffled_forever(task_ids, settings.seed), Tally(), 0
+    curriculum = Curriculum(task_ids, settings.tasks, settings.revisit, settings.seed)
+    total, watch, updates, all_skipped = Tally(), RejectionWatch(), 0, 0
     with progress("GRPO, simulated" if env.simulated else "GRPO, real") as update, flushed_denormals():
         for iteration in range(settings.iterations):
-            tasks = [env.task(task_id) for task_id in itertools.islice(stream, settings.tasks)]
+            if before_iteration:
+                before_iteration(iteration, policy)
+            tasks = [env.task(task_id) for task_id in curriculum.draw()]
             require_goals(tasks if env.simulated else ())
             jobs = [
                 (task, derive_seed(settings.seed, iteration, slot, task.id, member))
@@ -156,8 +175,13 @@ def train_grpo(
             tally = Tally(episodes)
             require(tally.scored > 0, f"Every episode of an iteration errored ({episodes[0].error}); mend that first.")
 
-            groups = (episodes[first : first + settings.group] for first in range(0, len(episodes), settings.group))
-            rows = [row for group in groups for row in make_rows(policy, group)]
+            rows, skipped = list[Row](), 0
+            for first in range(0, len(episodes), settings.group):
+                group = episodes[first : first + settings.group]
+                rows += (taught := make_rows(policy, group, settings))
+                skipped += not taught
+                if len({episode.reward for episode in group if episode.outcome != "errored"}) > 1:
+                    curriculum.note_varied(group[0].task.id)
             keyed_random("rows", settings.seed, iteration).shuffle(rows)
             for minibatch in filter(None, (rows[i :: settings.minibatches] for i in range(settings.minibatches))):
                 count = sum(row.weight * row.example.count for row in minibatch)
@@ -166,9 +190,12 @@ def train_grpo(
                 optimiser.step(min(1.0, 2 * (1 - iteration / settings.iterations)))
                 updates += 1
 
-            run.log(iteration=iteration + 1, rows=len(rows), **tally.summary())
+            all_skipped += skipped
+            watch.add(tally, last=iteration + 1 == settings.iterations)
+            run.log(iteration=iteration + 1, rows=len(rows), skipped_groups=skipped, **tally.summary())
             run.keep_samples(episodes[:: settings.group])
             run.checkpoint(policy._save)
             rejected = f", rejected {tally.share('rejected'):.0%}" if env.simulated else ""
             update((iteration + 1) / settings.iterations, f"success {tally.share('success'):.0%}{rejected}")
-    return {"iterations": settings.iterations, "updates": updates} | total.summary()
+    counts = {"iterations": settings.iterations, "updates": updates, "skipped_groups": all_skipped}
+    return counts | total.summary() | {"warnings": list(watch.warnings.values())}

@@ -1,15 +1,17 @@
 """Finds a task's ledger, and runs the checks over it."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
 from steerworld.checks.generic import generic_checks
 from steerworld.checks.house_ledger import HouseLedger
-from steerworld.checks.ledger import Ledger
+from steerworld.checks.ledger import Ledger, Reading
 from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.types import Episode, Prediction, Task, Turn, Verdict
 
 Checks = Literal["all", "generic", "none"]
+StepKind = Literal["failing", "revealing", "state_changing", "other"]
 
 _LEDGERS = {"house": HouseLedger}
 
@@ -44,6 +46,21 @@ def turns_with_facts(episode: Episode) -> list[Turn]:
             )
             ledger.record(step.observation)
     return turns
+
+
+def step_kinds(episode: Episode) -> list[StepKind]:
+    """For each of `turns_with_facts`, the first kind that fits. To reveal is to name a record not named before."""
+    ledger, kinds = open_ledger(episode.task), list[StepKind]()
+    unseen = {name for name, _ in ledger.values if not re.search(rf"\b{re.escape(name)}\b", episode.task.opening)}
+    for step in episode.steps:
+        if not step.rejected:
+            reading = ledger.read(step.observation) or Reading()
+            revealed = unseen.intersection(name for name, _ in reading.names)
+            unseen -= revealed
+            changing: StepKind = "state_changing" if reading.changes else "other"
+            kinds.append("failing" if reading.refused else "revealing" if revealed else changing)
+            ledger.record(step.observation)
+    return kinds
 
 
 def require_goals(tasks: Iterable[Task]) -> None:

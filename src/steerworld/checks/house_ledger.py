@@ -16,6 +16,11 @@ def _shared_start(one: list[str], other: list[str]) -> int:
     return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
+def _joined(items: list[str]) -> str:
+    """The last item is marked, or a small model that copies the list loses track of where it ends."""
+    return f"{' '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items) or "none"
+
+
 class HouseLedger(Ledger):
     reads = True
     values: dict[Key, Any]
@@ -55,7 +60,7 @@ class HouseLedger(Ledger):
         held, facing = self.values["you", "holding"], self.values["you", "facing"]
         you = f"you: holding {held}" if held else "you: empty-handed"
         if not names:
-            return f"{you}, facing {' '.join(facing) or 'none'};"
+            return f"{you}, facing {_joined(list(facing))};"
         records = [you]
         for name in names:
             if name in self._receptacles:
@@ -75,9 +80,9 @@ class HouseLedger(Ledger):
         """Beside other names, its lists are cut down to those names."""
         contents = self._listed(name)
         if not others:
-            return f"{self._standing(name)}, at {self.values[name, 'place']}, has {' '.join(contents) or 'none'}"
+            return f"{self._standing(name)}, at {self.values[name, 'place']}, has {_joined(contents)}"
         has = " ".join(item for item in contents if item in others)
-        kinds = (self.values.get((other, "kind")) for other in others)
+        kinds = (self.values.get((other, "kind"), "") for other in others)
         accepts = " ".join(kind for kind in kinds if kind in self.values[name, "accepts"])
         return f"{self._standing(name)}, accepts {accepts or 'none'}, has {has or 'none'}"
 
@@ -88,7 +93,7 @@ class HouseLedger(Ledger):
             fields += sorted(self.values[name, "states"])
             fields += [f"in {r}, {self._standing(r)}" for r in self._receptacles if name in self.values[r, "contents"]]
             if "container" in traits:
-                fields.append(f"has {' '.join(self._listed(name)) or 'none'}")
+                fields.append(f"has {_joined(self._listed(name))}")
         return ", ".join(fields)
 
     def read(self, observation: str) -> Reading | None:
@@ -100,7 +105,7 @@ class HouseLedger(Ledger):
             Claim(key, value, self._list_span(key[0], sentence) if part == "contents" else sentence.spans.get(part))
             for key, value, part in self._claims(sentence)
         )
-        return Reading(names=names, claims=claims, changes=self._changes(sentence))
+        return Reading(names=names, claims=claims, changes=self._changes(sentence), refused=sentence.verb == "refused")
 
     def _list_span(self, owner: str, sentence: Sentence) -> Span:
         """The stretch of a list that differs from the ledger's, with an item's margin for the "and" to move."""

@@ -26,6 +26,7 @@ class Reading:
     names: tuple[tuple[str, Span], ...] = ()
     claims: tuple[Claim, ...] = ()
     changes: Mapping[Key, Hashable] = field(default_factory=dict)
+    refused: bool = False
 
 
 class Ledger:

@@ -120,11 +120,25 @@ def play(
     show_episode(episode, as_json=as_json, list_actions=actions)
 
 
+@app.command()
+def replay(
+    file: Annotated[Path, Argument(metavar="FILE", help="Simulated episodes, as from `collect --world`.")],
+    env: Annotated[str, Argument(metavar="ENV", help="The real environment.")],
+    as_json: o.AsJson = False,
+) -> None:
+    """Replay simulated episodes for real, and list the false wins."""
+    report(sw.replay(file, env), as_json)
+
+
 @world_app.command("train")
 def world_train(
     files: o.Files,
     out: o.RunFolder,
     objective: Annotated[str | None, Option(metavar="NAME", help="diffusion (default) or autoregressive.")] = None,
+    weights: Annotated[str | None, Option(metavar="W,W...", help="A weight for each file, such as 1,0.5.")] = None,
+    hold_out: Annotated[
+        list[str] | None, Option(metavar="ENV", help="Score on this environment's episodes, and do not train on them.")
+    ] = None,
     model: o.ModelName = None,
     steps: o.Steps = None,
     minutes: o.Minutes = None,
@@ -135,14 +149,25 @@ def world_train(
     as_json: o.AsJson = False,
 ) -> None:
     """Train a world model on episodes."""
-    choices = o.Choices(config, assignments, objective=objective, model=model, steps=steps, minutes=minutes, seed=seed)
-    report(sw.train_world(files, out, choices.apply(sw.WorldSettings()), overwrite=overwrite), as_json)
+    choices = o.Choices(
+        config,
+        assignments,
+        objective=objective,
+        hold_out=hold_out,
+        model=model,
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+    )
+    sources, settings = o.weighted(files, weights), choices.apply(sw.WorldSettings())
+    report(sw.train_world(sources, out, settings, overwrite=overwrite), as_json)
 
 
 @world_app.command("eval")
 def world_eval(
     folder: Annotated[Path, Argument(metavar="DIR", help="The world's run folder.")],
     data: Annotated[list[Path], Option(metavar="FILE", help="Real episodes that it was not trained on.")],
+    mistakes: Annotated[int, Option(metavar="N", help="Show up to this many wrong answers.")] = 0,
     config: o.Config = None,
     assignments: o.Assignments = None,
     as_json: o.AsJson = False,
@@ -151,7 +176,7 @@ def world_eval(
     choices = o.Choices(config, assignments)
     world = choices.world(folder)
     choices.apply(_NoSettings())
-    report(sw.evaluate_world(world, data), as_json)
+    report(sw.evaluate_world(world, data, mistakes=mistakes), as_json)
 
 
 @agent_app.command("clone")
@@ -181,6 +206,12 @@ def agent_train(
     init: Annotated[Path | None, Option(metavar="DIR", help="The agent to start from.")] = None,
     iterations: Annotated[int | None, Option(help="Rounds of playing and updating.")] = None,
     kl: Annotated[float | None, Option(help="The weight of the KL divergence from the start.")] = None,
+    revisit: Annotated[float | None, Option(help="The share of tasks taken from those whose outcomes vary.")] = None,
+    refresh_rounds: Annotated[int | None, Option(help="Times to retrain the world on real play; 0 by default.")] = None,
+    refresh_episodes: Annotated[int | None, Option(help="Real episodes in each refresh round.")] = None,
+    world_data: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="The world's training data, if it has moved.")
+    ] = None,
     split: o.Split = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
@@ -192,9 +223,15 @@ def agent_train(
     """Train an agent by reinforcement learning, for real or in a world."""
     if algorithm != "grpo":
         raise unknown("algorithm", algorithm, ["grpo"])
-    choices = o.Choices(config, assignments, iterations=iterations, kl=kl, split=split, max_steps=max_steps, seed=seed)
+    choices = o.Choices(
+        config, assignments, iterations=iterations, kl=kl, revisit=revisit, split=split, max_steps=max_steps, seed=seed
+    )
+    refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
     source, settings = choices.environment(env, world), choices.apply(sw.GrpoSettings())
-    report(sw.train_agent(source, out, settings, init=init, overwrite=overwrite), as_json)
+    summary = sw.train_agent(
+        source, out, settings, init=init, refresh=refresh, world_data=world_data, overwrite=overwrite
+    )
+    report(summary, as_json)
 
 
 @agent_app.command("eval")
@@ -203,6 +240,7 @@ def agent_eval(
     env: o.Env,
     split: o.Split = None,
     tasks: Annotated[int | None, Option(help="Play a random sample of this many tasks.")] = None,
+    variations: Annotated[bool | None, Option(help="Also play the tasks reworded and renumbered, by default.")] = None,
     temperature: o.Temperature = 0.0,
     world: o.WorldFolder = None,
     max_steps: o.MaxSteps = None,
@@ -211,8 +249,10 @@ def agent_eval(
     assignments: o.Assignments = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Measure an agent's success, with a 95% interval."""
-    choices = o.Choices(config, assignments, split=split, tasks=tasks, max_steps=max_steps, seed=seed)
+    """Measure an agent's success, its variety and its brittleness."""
+    choices = o.Choices(
+        config, assignments, split=split, tasks=tasks, variations=variations, max_steps=max_steps, seed=seed
+    )
     source, settings = choices.environment(env, world), choices.apply(sw.EvalSettings())
     report(sw.evaluate_agent(sw.load_agent(folder, temperature=temperature), source, settings), as_json)
 

@@ -41,6 +41,15 @@ def _value(text: str) -> Json:
         return None if text == "null" else text
 
 
+def weighted(files: list[Path], weights: str | None) -> "list[steerworld.Source]":
+    try:
+        numbers = [1.0] * len(files) if weights is None else [float(weight) for weight in weights.split(",")]
+    except ValueError as error:
+        raise SteerworldError(f"--weights {weights} is not a list of numbers; write it like 1,0.5.") from error
+    require(len(numbers) == len(files), f"There are {len(files)} files and {len(numbers)} weights; give one each.")
+    return [steerworld.Source(file, number) for file, number in zip(files, numbers, strict=True)]
+
+
 class Choices:
     """The user's settings: the config file, then `--set`, then named flags."""
 
@@ -62,11 +71,12 @@ class Choices:
         """Call it last: it takes every key that is left, and refuses those that it does not know."""
         return updated(defaults, self._values)
 
-    def _table(self, name: str, defaults: T) -> T:
-        return updated(defaults, self._values.pop(name, {}), name)
+    def table(self, name: str, defaults: T, **flags: Json) -> T:
+        given = {key: value for key, value in flags.items() if value is not None}
+        return updated(updated(defaults, self._values.pop(name, {}), name), given, name)
 
     def world(self, folder: Path) -> "steerworld.World":
-        return steerworld.load_world(folder, self._table("decoding", steerworld.DecodeSettings()))
+        return steerworld.load_world(folder, self.table("decoding", steerworld.DecodeSettings()))
 
     def environment(self, name: str, world: Path | None) -> Environment:
         env = steerworld.make_env(name)
@@ -74,4 +84,4 @@ class Choices:
             stray = self._values.keys() & {"simulator", "decoding"}
             require(not stray, f"The {min(stray, default='')} settings need a world; add --world DIR.")
             return env
-        return steerworld.Simulator(env, self.world(world), self._table("simulator", steerworld.SimulatorSettings()))
+        return steerworld.Simulator(env, self.world(world), self.table("simulator", steerworld.SimulatorSettings()))

@@ -11,7 +11,9 @@ from rich.table import Table
 from steerworld.core.types import Json
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SHARES = ("success", "interval", "rejected_episodes", "exact_match", "exact_match_distinct")
+_SHARE = re.compile("success|interval|share|exact_match|rejected_episodes")
+_GROUPS = {"checks": "check", "by_kind": "steps"}
+_LISTINGS = {"false_wins": "False win", "mistakes": "Mistake", "refresh": "Refresh round"}
 
 
 def printable(text: str) -> str:
@@ -30,37 +32,62 @@ def print_table(rows: Iterable[Iterable[str]], title: str | None = None) -> None
     table = Table(title=title and printable(title), show_header=False)
     for row in rows:
         table.add_row(*map(printable, row))
+    for column in table.columns:
+        column.overflow = "fold"
     Console(markup=False, highlight=False, emoji=False).print(table)
 
 
-def _cell(value: Json, *, share: bool = False) -> str:
+def _cell(value: Json, key: str = "") -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{_cell(item)} {key}" for key, item in value.items())
+        return ", ".join(f"{_cell(item, name)} {_label(name)}" for name, item in value.items())
     if isinstance(value, list):
-        return " to ".join(_cell(item, share=share) for item in value)
+        return (" to " if key.endswith("interval") else "\n").join(_cell(item, key) for item in value)
     if isinstance(value, float):
-        return f"{value:.1%}" if share else f"{value:.4g}"
+        return f"{value:.1%}" if _SHARE.search(key) else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
 
 
-def _rows(summary: dict[str, Json]) -> Iterator[tuple[str, str]]:
+def _label(key: str) -> str:
+    return key.replace("_", " ").replace("interval", "95% interval")
+
+
+def _rate(scores: dict[str, Json]) -> str:
+    change = f"; change {_cell(scores['change_interval'], 'interval')}" if "change_interval" in scores else ""
+    return f"{scores['success']:.1%} of {scores['episodes']:,} ({_cell(scores['interval'], 'interval')}){change}"
+
+
+def _rows(summary: dict[str, Json], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in summary.items():
-        if key == "checks":
-            yield from ((f"check: {name}", _cell(counts)) for name, counts in value.items())
-        else:
-            yield "95% interval" if key == "interval" else key.replace("_", " "), _cell(value, share=key in _SHARES)
+        label = prefix + _label(key)
+        if key in _LISTINGS:
+            yield label, _cell(len(value))
+        elif key == "held_out":
+            yield from (row for name, scores in value.items() for row in _rows(scores, f"{name}: "))
+        elif key == "variety":
+            yield from _rows(value)
+        elif key == "by_task_type":
+            yield from ((kind, _rate(scores)) for kind, scores in value.items())
+        elif key in ("reworded", "renumbered"):
+            yield label, _rate(value)
+        elif key in _GROUPS:
+            yield from ((f"{prefix}{_GROUPS[key]}: {_label(name)}", _cell(part)) for name, part in value.items())
+        elif value != []:
+            yield label, _cell(value, key)
 
 
 def report(summary: dict[str, Json], as_json: bool) -> None:
     if as_json:
         print_json(summary)
-    else:
-        print_table(_rows(summary))
+        return
+    print_table(_rows(summary))
+    for key, title in _LISTINGS.items():
+        for number, entry in enumerate(summary.get(key, ()), 1):
+            print_table(_rows(entry), f"{title} {number}")
 
 
 def report_demo(summary: dict[str, Json]) -> None:
     def rate(key: str) -> str:
-        return f"{summary[key]:.1%} ({_cell(summary[key + '_interval'], share=True)})"
+        return f"{summary[key]:.1%} ({_cell(summary[key + '_interval'], 'interval')})"
 
     gain, (low, high) = summary["real_success_after"] - summary["real_success_before"], summary["gain_interval"]
     exact, distinct = summary["world_exact_match"], summary["world_exact_match_distinct"]

@@ -11,7 +11,9 @@ from steerworld.core.protocols import Actor, Environment
 from steerworld.core.records import require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, Json
-from steerworld.evaluation.intervals import wilson_interval
+from steerworld.evaluation.intervals import paired_interval, wilson_interval
+from steerworld.evaluation.variations import variations
+from steerworld.evaluation.variety import variety
 from steerworld.training.progress import tracked
 
 
@@ -20,6 +22,8 @@ class EvalSettings:
     split: str = "valid"
     tasks: int | None = None
     """Play a random sample of this many tasks. The default is the whole split."""
+    variations: bool = True
+    """Play each task again reworded, and again renumbered, where the domain allows."""
     max_steps: int = MAX_STEPS
     batch: int = 64
     seed: int = 0
@@ -53,8 +57,33 @@ def score(episodes: Sequence[Episode]) -> dict[str, Json]:
     return tally.summary() | {"interval": wilson_interval(tally.outcomes["success"], tally.scored)}
 
 
+def change_interval(before: Sequence[Episode], after: Sequence[Episode]) -> list[float]:
+    """For the change in success between two plays of the same tasks."""
+    pairs = [(old.outcome, new.outcome) for old, new in zip(before, after, strict=True)]
+    return paired_interval(
+        [(new == "success") - (old == "success") for old, new in pairs if "errored" not in (old, new)]
+    )
+
+
+def _success(episodes: Sequence[Episode]) -> dict[str, Json]:
+    scored = score(episodes)
+    return {key: scored[key] for key in ("episodes", "success", "interval")}
+
+
 def evaluate_agent(agent: Actor, env: Environment, settings: EvalSettings | None = None) -> dict[str, Json]:
-    """Plays each task once, and gives the share of successes with its 95% interval."""
+    """The share of tasks won, with its 95% interval: in all, by type of task, and under each variation."""
     settings = settings or EvalSettings()
-    episodes = play_once(agent, env, choose_tasks(env, settings), settings, "Evaluating")
-    return {"environment": env.name, "split": settings.split, "simulated": env.simulated} | score(episodes)
+    ids = choose_tasks(env, settings)
+    episodes = play_once(agent, env, ids, settings, "Evaluating")
+    summary: dict[str, Json] = {"environment": env.name, "split": settings.split, "simulated": env.simulated}
+    summary |= score(episodes)
+    scored = [episode for episode in episodes if episode.outcome != "errored"]
+    kinds = sorted({episode.task.kind for episode in scored} - {""})
+    summary["by_task_type"] = {kind: _success([e for e in scored if e.task.kind == kind]) for kind in kinds}
+    summary["variety"] = variety(scored)
+    others = variations(agent, [episode.task for episode in episodes], settings.seed) if settings.variations else {}
+    for name, other in others.items():
+        again = play_once(other, env, ids, settings, f"Evaluating, {name}")
+        summary[name] = _success(again) | {"change_interval": change_interval(episodes, again)}
+        summary["real_steps"] += Tally(again).real_steps
+    return summary

@@ -69,8 +69,9 @@ def default_rate(backbone: Backbone, compact: float, pretrained: float) -> float
 @contextmanager
 def flushed_denormals() -> Iterator[None]:
     """A confident model's softmax is full of denormal numbers, and a CPU handles those very slowly."""
+    flushing_already = not torch.tensor(1e-40).mul(1.0).item()
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(flushing_already)

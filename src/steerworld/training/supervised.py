@@ -1,5 +1,6 @@
 """The supervised loop behind cloning and world training."""
 
+import bisect
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,19 +25,27 @@ _WARM_UP, _COOL_DOWN, _LOG_EVERY = 0.02, 0.6, 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class SupervisedSettings:
-    model: str = "compact"
-    compact: CompactSettings = field(default_factory=CompactSettings)
+class FitSettings:
     steps: int = 1000
     minutes: float | None = None
     """A time to train for, in place of `steps`. The result then depends on the machine."""
     batch_tokens: int = 2048
     learning_rate: float | None = None
-    context: int = 2048
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require_range(self, 0, "steps", "minutes", "batch_tokens", "learning_rate", "context", strict=True)
+        require_range(self, 0, "steps", "minutes", "batch_tokens", "learning_rate", strict=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SupervisedSettings(FitSettings):
+    model: str = "compact"
+    compact: CompactSettings = field(default_factory=CompactSettings)
+    context: int = 2048
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, 1, "context")
 
 
 @dataclass
@@ -77,14 +86,26 @@ def cross_entropy(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tens
     return -(logprobs * weights).sum(), sum(example.count for example in examples)
 
 
+def draw_epoch(odds: Sequence[float], rng: random.Random) -> list[int]:
+    """As many indices as there are odds, shuffled. Each comes within one of its fair number of times."""
+    if len(set(odds)) == 1:
+        return rng.sample(range(len(odds)), len(odds))
+    totals, offset = list(itertools.accumulate(odds)), rng.random()
+    points = ((n + offset) * totals[-1] / len(odds) for n in range(len(odds)))
+    return rng.sample([bisect.bisect(totals, point, hi=len(odds) - 1) for point in points], len(odds))
+
+
 def _batches(
-    windows: Sequence[Window], make: Callable[[Window, random.Random], Example], settings: SupervisedSettings
+    windows: Sequence[Window],
+    odds: Sequence[float],
+    make: Callable[[Window, random.Random], Example],
+    settings: FitSettings,
 ) -> Iterator[list[Example]]:
     batch, size = [], 0
     for epoch in itertools.count():
         rng = keyed_random("epoch", settings.seed, epoch)
-        for window in rng.sample(windows, len(windows)):
-            batch.append(make(window, rng))
+        for index in draw_epoch(odds, rng):
+            batch.append(make(windows[index], rng))
             size += len(batch[-1].layout)
             if size >= settings.batch_tokens:
                 yield batch
@@ -95,17 +116,18 @@ def fit(
     backbone: Backbone,
     windows: Sequence[Window],
     make: Callable[[Window, random.Random], Example],
-    settings: SupervisedSettings,
+    settings: FitSettings,
     *,
     run: Run,
     label: str,
     save: Callable[[Path], None],
+    odds: Sequence[float] | None = None,
 ) -> dict[str, Json]:
-    """Trains on `windows`, which `make` turns into examples anew on every pass."""
+    """Trains on `windows`, which `make` turns into examples anew on every pass. `odds` weigh the draws."""
     optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-3, 5e-5))
     began, losses, seen, done, step = run.seconds, list[float](), 0, 0.0, 0
     with progress(label) as update, flushed_denormals():
-        for step, batch in enumerate(_batches(windows, make, settings), 1):
+        for step, batch in enumerate(_batches(windows, odds or [1.0] * len(windows), make, settings), 1):
             total, count = cross_entropy(backbone, batch)
             (total / count).backward()
             before = done

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeVar
 
 from steerworld.agent.clone import CloneSettings, clone_agent
 from steerworld.agent.grpo import GrpoSettings
 from steerworld.agent.policy import load_agent
+from steerworld.agent.rollout import MAX_STEPS
 from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
@@ -17,15 +19,16 @@ from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.evaluation.fidelity import evaluate_world
-from steerworld.evaluation.intervals import paired_interval
-from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
+from steerworld.evaluation.success import EvalSettings, change_interval, choose_tasks, play_once, score
 from steerworld.training.run import Run, check_free
 from steerworld.workflows.collection import CollectSettings, play_tasks
 from steerworld.workflows.environments import make_env
+from steerworld.workflows.refreshing import RefreshSettings
 from steerworld.workflows.reinforcement import train_agent
+from steerworld.workflows.world_training import train_world
 from steerworld.world.model import DecodeSettings, load_world
 from steerworld.world.simulator import Simulator, SimulatorSettings
-from steerworld.world.train import WorldSettings, train_world
+from steerworld.world.train import WorldSettings
 
 _Seeded = TypeVar("_Seeded", CloneSettings, WorldSettings, GrpoSettings, CollectSettings)
 _PARTS = ("episodes", "clone", "world", "agent")
@@ -44,6 +47,7 @@ class DemoSettings:
     decoding: DecodeSettings = field(default_factory=DecodeSettings)
     simulator: SimulatorSettings = field(default_factory=SimulatorSettings)
     grpo: GrpoSettings = field(default_factory=GrpoSettings)
+    refresh: RefreshSettings = field(default_factory=RefreshSettings)
     evaluation: EvalSettings = field(default_factory=EvalSettings)
     hold_out: int = 0
     """Keep this many training tasks out of every stage and score on them, so that tuning never sees validation."""
@@ -53,6 +57,9 @@ class DemoSettings:
     def __post_init__(self) -> None:
         require_range(self, 1, "demonstrations")
         require_range(self, 0, "policy_episodes", "near_miss_episodes", "noisy_episodes", "hold_out")
+        some = self.policy_episodes + self.near_miss_episodes + self.noisy_episodes > 0
+        require(some, "The world has nothing to learn from; ask for policy, near-miss or noisy episodes.")
+        self.refresh._starts(self.grpo.iterations)
 
     @classmethod
     def for_env(cls, name: str) -> "DemoSettings":
@@ -84,15 +91,19 @@ def demo(
     require_goals([real.task(train_ids[0])])
     run = Run(folder, "demo", plan, {"environment": real.name})
 
+    def file(name: str) -> Path:
+        return folder / "episodes" / f"{name}.jsonl.gz"
+
     def keep(name: str, episodes: list[Episode]) -> list[Episode]:
-        write_episodes(folder / "episodes" / f"{name}.jsonl.gz", episodes, overwrite=True)
+        write_episodes(file(name), episodes, overwrite=True)
         run.log(stage=name, **Tally(episodes).summary())
         return episodes
 
     def gather(actor: Json, count: int, agent: Actor | None = None) -> list[Episode]:
         if not count:
             return []
-        how = plan._seeded(CollectSettings(episodes=count, actor=actor, max_steps=plan.grpo.max_steps))
+        limit = MAX_STEPS if actor == "expert" else plan.grpo.max_steps
+        how = plan._seeded(CollectSettings(episodes=count, actor=actor, max_steps=limit))
         return keep(actor, list(play_tasks(real, train_ids, how, agent)))
 
     def measure(name: str, stage: str, where: Environment, label: str) -> list[Episode]:
@@ -105,19 +116,24 @@ def demo(
     # A world is wrong just where its data has no mistakes, so it learns from those, the agent's own among them.
     mistakes = gather("policy", plan.policy_episodes, load_agent(folder / "clone", temperature=plan.grpo.temperature))
     mistakes += gather("near-miss", plan.near_miss_episodes) + gather("noisy", plan.noisy_episodes)
-    learning = train_world(shown + mistakes, folder / "world", plan._seeded(plan.world), overwrite=True)
-    world = load_world(folder / "world", plan.decoding)
-    simulator = Simulator(real, world, plan.simulator)
+    files = [file(actor) for actor in dict.fromkeys(episode.actor for episode in mistakes)]
+    learning = train_world(files, folder / "world", plan._seeded(plan.world), overwrite=True)
     grpo = train_agent(
-        simulator, folder / "agent", plan._seeded(plan.grpo), init=folder / "clone", task_ids=train_ids, overwrite=True
+        Simulator(real, load_world(folder / "world", plan.decoding), plan.simulator),
+        folder / "agent",
+        plan._seeded(plan.grpo),
+        init=folder / "clone",
+        task_ids=train_ids,
+        refresh=plan.refresh,
+        overwrite=True,
     )
 
+    refreshed = any("exact_match" in one for one in grpo.get("refresh", ()))
+    world = load_world(folder / ("agent/world" if refreshed else "world"), plan.decoding)
     after = measure("after", "agent", real, "Real success, after")
-    simulated = score(measure("simulated", "agent", simulator, "Simulated success"))
+    simulated = score(measure("simulated", "agent", Simulator(real, world, plan.simulator), "Simulated success"))
     fidelity = evaluate_world(world, after)
     first, last = score(before), score(after)
-    pairs = (pair for pair in zip(before, after, strict=True) if "errored" not in (pair[0].outcome, pair[1].outcome))
-    gains = [(new.outcome == "success") - (old.outcome == "success") for old, new in pairs]
     return run.finish(
         {
             "environment": real.name,
@@ -127,14 +143,15 @@ def demo(
             "real_success_before_interval": first["interval"],
             "real_success_after": last["success"],
             "real_success_after_interval": last["interval"],
-            "gain_interval": paired_interval(gains),
+            "gain_interval": change_interval(before, after),
             "simulated_success": simulated["success"],
             "world_exact_match": fidelity["exact_match"],
             "world_exact_match_distinct": fidelity["exact_match_distinct"],
             "rejected_episodes": grpo["rejected_episodes"],
             "errored_episodes": sum(part["errored"] for part in (first, last, simulated, grpo)),
             "real_steps": {
-                "collection": Tally(shown + mistakes).real_steps,
+                "demonstrations": Tally(shown).real_steps,
+                "world_data": Tally(mistakes).real_steps,
                 "grpo": grpo["real_steps"],
                 "evaluation": first["real_steps"] + last["real_steps"],
             },

@@ -2,17 +2,22 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 
 from steerworld.agent.grpo import GrpoSettings, train_grpo
 from steerworld.agent.policy import Policy, PolicyConfig, load_agent
+from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment
+from steerworld.core.records import to_plain
 from steerworld.core.types import Json
+from steerworld.data.sources import Sources
 from steerworld.models.compact import CompactSettings
 from steerworld.models.prompts import spec_parts
 from steerworld.models.store import new_model
 from steerworld.training.run import Run, check_free
 from steerworld.workflows.environments import make_env
+from steerworld.workflows.refreshing import PARTS, Refresher, RefreshSettings
 from steerworld.world.simulator import Simulator
 
 
@@ -32,19 +37,33 @@ def train_agent(
     *,
     init: PathLike | None = None,
     task_ids: Sequence[str] | None = None,
+    refresh: RefreshSettings | None = None,
+    world_data: Sources | None = None,
     overwrite: bool = False,
 ) -> dict[str, Json]:
     """Trains the agent in `init` with GRPO into the run folder `out`. Pass a `Simulator` to train inside a world.
 
-    `task_ids` takes the place of the split in `settings`.
+    `task_ids` takes the place of the split in `settings`. A `refresh` trains the world on its first data too, which
+    is `world_data`, or else the files that the world's run folder names.
     """
-    settings, source, folder = settings or GrpoSettings(), make_env(env), check_free(out, overwrite)
+    settings, refresh, source = settings or GrpoSettings(), refresh or RefreshSettings(), make_env(env)
+    folder = check_free(out, overwrite, PARTS if refresh.rounds else ())
+    require(bool(refresh.rounds) or world_data is None, "The world's data is only for refreshing; add refresh rounds.")
     ids = source.task_ids(settings.split) if task_ids is None else task_ids
     policy = _untrained(source, ids, settings.seed) if init is None else load_agent(init)
     simulator = source._describe() if isinstance(source, Simulator) else None
+    require(simulator is not None or not refresh.rounds, "There is no world to refresh; add --world DIR.")
     inputs = {"environment": source.name, "init": init and str(init), "simulator": simulator}
-    run = Run(folder, "agent train", settings, inputs)
-    summary = train_grpo(source, policy, ids, settings, run)
+    if refresh.rounds and isinstance(source, Simulator):
+        refresher = Refresher(source, ids, refresh, settings, world_data)
+        run = Run(folder, "agent train", settings, inputs | {"refresh": to_plain(refresh)})
+        hook = partial(refresher.before_iteration, folder=folder)
+        summary = train_grpo(refresher.simulator, policy, ids, settings, run, hook)
+        summary["refresh"] = refresher.rounds
+        summary["real_steps"] += sum(one["real_steps"] for one in refresher.rounds)
+    else:
+        run = Run(folder, "agent train", settings, inputs)
+        summary = train_grpo(source, policy, ids, settings, run)
     if not summary["updates"]:
         warnings.warn(
             "No group had differing rewards, so the agent is unchanged; give it a better start.", stacklevel=2

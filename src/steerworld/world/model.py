@@ -1,5 +1,6 @@
 """A trained world model behind the text protocol."""
 
+import copy
 import hashlib
 import random
 from array import array
@@ -27,7 +28,7 @@ _REMEMBERED = 100_000
 class DecodeSettings:
     block_size: int | None = None
     """One of the sizes that the world was trained on. The default is the smallest."""
-    threshold: float = 0.95
+    threshold: float = 0.99
 
     def __post_init__(self) -> None:
         require_range(self, 0, "threshold", most=1, strict=True)
@@ -59,6 +60,10 @@ class WorldModel(World):
 
     def _save(self, folder: Path) -> None:
         save_model(folder, self._model, "world", self._config)
+
+    def _copy(self) -> "WorldModel":
+        model = Model(copy.deepcopy(self._model.backbone), self._model.tokenizer)
+        return WorldModel(model, self._config, self._decoding, self._source)
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         """Greedy answers are remembered by prompt, since the members of a group often ask the same thing."""

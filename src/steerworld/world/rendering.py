@@ -26,6 +26,10 @@ class WorldConfig:
     max_tokens: int
     block_sizes: tuple[int, ...]
     """In rising order. The last holds the longest observation of the training data whole."""
+    block_shares: tuple[float, ...] = ()
+    """This and the rates below are kept so that further training goes on as it began."""
+    pin_rate: float = 0.0
+    renumber_rate: float = 0.0
 
 
 def _shown(spec: Spec, view: WorldView, facts: bool) -> Spec:

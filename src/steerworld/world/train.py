@@ -1,19 +1,23 @@
-"""Trains a world model on episodes."""
+"""Makes a world model for a set of episodes, and trains it on them."""
 
+import random
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from steerworld.checks.domains import turns_with_facts
 from steerworld.core.errors import require
-from steerworld.core.files import PathLike
 from steerworld.core.records import require_range
-from steerworld.core.types import Json
-from steerworld.data.episodes import EpisodeSource, gather_episodes
+from steerworld.core.types import Json, Spec, Turn
+from steerworld.data.sources import Weighted
 from steerworld.models.store import new_model
-from steerworld.training.run import Run, check_free
-from steerworld.training.supervised import SupervisedSettings, fit, next_token_example
+from steerworld.models.windows import Tokens, Window
+from steerworld.training.run import Run
+from steerworld.training.supervised import Example, FitSettings, SupervisedSettings, fit, next_token_example
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
-from steerworld.world.rendering import Objective, Renderer, WorldConfig, WorldView, texts_shown
+from steerworld.world.rendering import Objective, WorldConfig, WorldView, texts_shown
+from steerworld.world.renumbering import Renumbering
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,31 +33,44 @@ class WorldSettings(SupervisedSettings):
     whole_rate: float = 0.03
     """The share of observations that get a block as large as the longest of them all."""
     pin_rate: float = 0.3
+    renumber_rate: float = 0.0
+    """The share of sequences whose numbers are shuffled. It is only for logs in which every number is a label."""
+    hold_out: tuple[str, ...] = ()
+    """Environments to keep out of training, the tokenizer's too, and to score the finished world on."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range(self, 0, "history")
         require_range(self, 2, "max_tokens")
-        require_range(self, 0, "whole_rate", "pin_rate", most=1)
+        require_range(self, 0, "whole_rate", "pin_rate", "renumber_rate", most=1)
         fits = bool(self.block_sizes) and all(0 < size <= self.context for size in self.block_sizes)
         require(fits, "block_sizes must list sizes from 1 to the context; give, say, [4, 8].")
 
 
-def train_world(
-    episodes: EpisodeSource, out: PathLike, settings: WorldSettings | None = None, *, overwrite: bool = False
-) -> dict[str, Json]:
-    """Trains a world model into the run folder `out`, and returns the run's summary."""
-    settings, folder = settings or WorldSettings(), check_free(out, overwrite)
-    logs = [(e.task.spec, e.task.opening, turns_with_facts(e)) for e in gather_episodes(episodes)]
-    turns = [turn for _, _, turns in logs for turn in turns]
+class Log(NamedTuple):
+    """An episode as a world reads it."""
+
+    spec: Spec
+    opening: str
+    turns: list[Turn]
+    weight: float
+
+
+def read_logs(episodes: Sequence[Weighted]) -> list[Log]:
+    return [Log(e.task.spec, e.task.opening, turns_with_facts(e), weight) for e, weight in episodes]
+
+
+def new_world(logs: Sequence[Log], settings: WorldSettings) -> WorldModel:
+    """An untrained world, with its tokenizer and its limits fitted to the logs."""
+    turns = [turn for log in logs for turn in log.turns]
     require(bool(turns), "Every step in these episodes was rejected; train on real episodes.")
-    view = settings.view if any(spec.state is not None for spec, _, _ in logs) else "agent"
+    view = settings.view if any(log.spec.state is not None for log in logs) else "agent"
     facts = settings.facts and view == "privileged" and any(turn.facts for turn in turns)
-    texts = (text for log in logs for text in texts_shown(*log, view, facts))
+    texts = (text for log in logs for text in texts_shown(log.spec, log.opening, log.turns, view, facts))
     model = new_model(settings.model, settings.compact, texts, settings.seed)
-    lengths = [len(model.tokenizer.encode(turn.observation)) + 1 for turn in turns]
-    whole = min(max(lengths), settings.max_tokens)
-    diffusion = settings.objective == "diffusion"
+    whole = min(max(len(model.tokenizer.encode(turn.observation)) + 1 for turn in turns), settings.max_tokens)
+    sizes = tuple(sorted({*settings.block_sizes, whole})) if settings.objective == "diffusion" else ()
+    share = (1 - settings.whole_rate) / len(settings.block_sizes)
     config = WorldConfig(
         objective=settings.objective,
         view=view,
@@ -61,23 +78,61 @@ def train_world(
         history=settings.history,
         context=settings.context,
         max_tokens=min(2 * whole, settings.max_tokens),
-        block_sizes=tuple(sorted({*settings.block_sizes, whole})) if diffusion else (),
-    )
-    renderer = Renderer(model.tokenizer, config)
-    # An agent that loops repeats itself, and a repeat teaches nothing new.
-    windows = list({(tuple(w.tokens), w.answers[0].start): w for log in logs for w in renderer.episode(*log)}.values())
-    share = (1 - settings.whole_rate) / len(settings.block_sizes)
-    noise = Diffusion(
-        mask=model.tokenizer.mask,
-        end=model.tokenizer.end,
-        block_sizes=(*settings.block_sizes, whole),
-        shares=(*[share] * len(settings.block_sizes), settings.whole_rate),
+        block_sizes=sizes,
+        block_shares=tuple(share * settings.block_sizes.count(s) + settings.whole_rate * (s == whole) for s in sizes),
         pin_rate=settings.pin_rate,
+        renumber_rate=settings.renumber_rate,
     )
-    make = noise.example if diffusion else lambda window, _: next_token_example(window)
-    run, save = Run(folder, "world train", settings), WorldModel(model, config)._save
-    summary = fit(model.backbone, windows, make, settings, run=run, label="Training the world", save=save)
-    cut = sum(length > config.max_tokens for length in lengths)
-    return run.finish(
-        {"episodes": len(logs), "transitions": len(turns), "cut_observations": cut, "view": view} | summary, save
+    return WorldModel(model, config)
+
+
+def weigh_windows(
+    world: WorldModel, logs: Sequence[Log], mistakes: Collection[Turn] = (), mistake_weight: float = 1.0
+) -> list[tuple[Window, float]]:
+    """The distinct sequences to train on, and how often to draw each. One that holds a mistake is drawn more often."""
+    unique: dict[tuple[Tokens, int], tuple[Window, float]] = {}
+    for log in logs:
+        for window in world._renderer.episode(log.spec, log.opening, log.turns):
+            # The opening is the first exchange, so a turn's number is one above its index.
+            wrong = any(log.turns[answer.turn - 1] in mistakes for answer in window.answers)
+            # An agent that loops repeats itself, and a repeat teaches nothing new.
+            key, weight = (tuple(window.tokens), window.answers[0].start), log.weight * (mistake_weight if wrong else 1)
+            if key not in unique or weight > unique[key][1]:
+                unique[key] = window, weight
+    return list(unique.values())
+
+
+def _example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Window, random.Random], Example]:
+    config, tokenizer = world._config, world._model.tokenizer
+    renumber = Renumbering(tokenizer, windows, config.renumber_rate)
+    if config.objective == "autoregressive":
+        return lambda window, rng: next_token_example(renumber(window, rng))
+    noise = Diffusion(
+        mask=tokenizer.mask,
+        end=tokenizer.end,
+        block_sizes=config.block_sizes,
+        shares=config.block_shares,
+        pin_rate=config.pin_rate,
     )
+    return lambda window, rng: noise.example(renumber(window, rng), rng)
+
+
+def fit_world(
+    world: WorldModel,
+    logs: Sequence[Log],
+    settings: FitSettings,
+    run: Run,
+    *,
+    mistakes: Collection[Turn] = (),
+    mistake_weight: float = 1.0,
+) -> dict[str, Json]:
+    """Trains `world` in place, from wherever its weights stand."""
+    windows, weights = zip(*weigh_windows(world, logs, mistakes, mistake_weight), strict=True)
+    make, backbone = _example_maker(world, windows), world._model.backbone
+    summary = fit(
+        backbone, windows, make, settings, run=run, label="Training the world", save=world._save, odds=weights
+    )
+    lengths = [len(world._model.tokenizer.encode(turn.observation)) + 1 for log in logs for turn in log.turns]
+    cut = sum(length > world._config.max_tokens for length in lengths)
+    counts = {"episodes": len(logs), "transitions": len(lengths), "distinct_sequences": len(windows)}
+    return counts | {"cut_observations": cut, "view": world.view} | summary

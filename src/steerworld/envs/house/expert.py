@@ -113,7 +113,9 @@ class _Plan:
         return next(((item, name) for name in places for item in self.seen.get(name, ()) if _kind(item) == kind), None)
 
     def _nearest(self, kind: str) -> str:
-        return next((name for name in self.here if _kind(name) == kind), f"{kind} 1")
+        known = [name for name in self.receptacles if _kind(name) == kind]
+        lowest = min(known, key=lambda name: (len(name), name), default=f"{kind} 1")
+        return next((name for name in self.here if name in known), lowest)
 
     def _by_promise(self, kind: str) -> list[str]:
         homes = HOMES.get(kind, ())

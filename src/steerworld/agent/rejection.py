@@ -1,0 +1,46 @@
+"""Watches how many simulated episodes are rejected, since an agent learns little from a world that cannot follow it."""
+
+import math
+import warnings
+from collections.abc import Sequence
+
+from steerworld.agent.tally import Tally
+
+HIGH = 0.10
+_RISE, _DEVIATIONS, _WINDOW = 0.03, 3.0, 400
+_REMEDY = "train the world on this agent's own real episodes, or turn on refresh rounds"
+
+
+def _counts(iterations: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """The rejected and scored episodes of as many leading iterations as it takes to fill a window."""
+    rejected = scored = 0
+    for some, of in iterations:
+        if scored >= _WINDOW:
+            break
+        rejected, scored = rejected + some, scored + of
+    return rejected, scored
+
+
+class RejectionWatch:
+    """Compares the latest episodes with the first. Each warning is given once."""
+
+    def __init__(self) -> None:
+        self._iterations: list[tuple[int, int]] = []
+        self.warnings: dict[str, str] = {}
+
+    def add(self, tally: Tally, *, last: bool) -> None:
+        self._iterations.append((tally.outcomes["rejected"], tally.scored))
+        (old, old_total), (new, new_total) = _counts(self._iterations), _counts(self._iterations[::-1])
+        first, latest = old / old_total, new / new_total
+        if latest > HIGH and (last or new_total >= _WINDOW):
+            self._warn("high", f"Rejection is high: {latest:.0%} of the latest {new_total} episodes")
+        apart = old_total + new_total <= sum(scored for _, scored in self._iterations)
+        pooled = (old + new) / (old_total + new_total)
+        chance = _DEVIATIONS * math.sqrt(pooled * (1 - pooled) * (1 / old_total + 1 / new_total))
+        if apart and latest - first > max(_RISE, chance):
+            self._warn("rising", f"Rejection is rising: from {first:.0%} of episodes at the start to {latest:.0%}")
+
+    def _warn(self, kind: str, finding: str) -> None:
+        if kind not in self.warnings:
+            self.warnings[kind] = f"{finding}; {_REMEDY}."
+            warnings.warn(self.warnings[kind], stacklevel=2)

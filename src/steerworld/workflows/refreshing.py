@@ -1,0 +1,128 @@
+"""World refresh: now and then during GRPO, play a few real episodes and train the world on where the agent now goes."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from steerworld.agent.grpo import GrpoSettings
+from steerworld.agent.policy import Policy
+from steerworld.agent.tally import Tally
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.files import read_json
+from steerworld.core.records import require_range
+from steerworld.core.seeds import derive_seed
+from steerworld.core.types import Json, Turn
+from steerworld.data.episodes import write_episodes
+from steerworld.data.sources import Mixture, Source, Sources, mix
+from steerworld.envs.logged import LoggedTasks
+from steerworld.evaluation.fidelity import compare
+from steerworld.training.optimiser import default_rate
+from steerworld.training.progress import quiet
+from steerworld.training.run import Run
+from steerworld.training.supervised import FitSettings
+from steerworld.workflows.collection import CollectSettings, play_tasks
+from steerworld.world.model import WorldModel
+from steerworld.world.simulator import Simulator
+from steerworld.world.train import fit_world, read_logs
+
+PARTS = ("world", "refresh")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefreshSettings(FitSettings):
+    """`steps` and the other training settings are for each round."""
+
+    rounds: int = 0
+    episodes: int = 100
+    """Real episodes in each round."""
+    mistake_weight: float = 10.0
+    """How many times more often a sequence is drawn if the world got it wrong."""
+    steps: int = 200
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, 0, "rounds")
+        require_range(self, 1, "episodes", "mistake_weight")
+
+    def _starts(self, iterations: int) -> list[int]:
+        """The rounds are spread evenly between GRPO's iterations."""
+        fits = self.rounds < iterations
+        require(fits, f"{self.rounds} refresh rounds do not fit between {iterations} iterations; ask for fewer.")
+        return [n * iterations // (self.rounds + 1) for n in range(1, self.rounds + 1)]
+
+
+def _first_data(world: WorldModel, given: Sources | None) -> Mixture | None:
+    """What the world was trained on so far. Without it, further training makes the world forget."""
+    if given is not None:
+        return mix(given)
+    record = Path(world._source).expanduser() / "run.json"
+    try:
+        inputs = read_json(record)["inputs"] if record.is_file() else {"sources": [], "hold_out": []}
+        sources = [Source(entry["file"], entry["weight"]) for entry in inputs["sources"]]
+        if sources:
+            return mix(sources, inputs["hold_out"])
+    except (SteerworldError, KeyError, TypeError) as error:
+        cause = str(error).partition(";")[0]
+        raise SteerworldError(f"The world's training data is not at hand ({cause}); give --world-data FILE.") from error
+    warnings.warn("The world's training data is not known, so refreshing may make it forget; give it.", stacklevel=4)
+    return None
+
+
+class Refresher:
+    """Owns a copy of the simulator's world, so that the user's own is left as it was."""
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        task_ids: Sequence[str],
+        settings: RefreshSettings,
+        grpo: GrpoSettings,
+        data: Sources | None,
+    ) -> None:
+        real, world = simulator._source, simulator._world
+        if not isinstance(world, WorldModel):
+            raise SteerworldError("Only a world that steerworld trained can be refreshed; set refresh rounds to 0.")
+        playable = not real.simulated and not isinstance(real, LoggedTasks)
+        require(playable, f"Refreshing needs real episodes and {real.name} plays none; set refresh rounds to 0.")
+        self._real, self._task_ids, self._settings, self._grpo = real, task_ids, settings, grpo
+        self._world = world._copy()
+        self.simulator = Simulator(real, self._world, simulator._settings)
+        self._starts = settings._starts(grpo.iterations)
+        first = _first_data(world, data)
+        self._logs = read_logs(first.kept) if first else []
+        self._inputs: Json = first.record() if first else {"sources": [], "hold_out": []}
+        self._mistakes: set[Turn] = set()
+        self.rounds: list[dict[str, Json]] = []
+
+    def before_iteration(self, iteration: int, policy: Policy, folder: Path) -> None:
+        if iteration in self._starts:
+            with quiet():
+                self.rounds.append({"after_iteration": iteration} | self._refresh(policy, folder))
+
+    def _refresh(self, policy: Policy, folder: Path) -> dict[str, Json]:
+        number = len(self.rounds) + 1
+        seed = derive_seed("refresh", self._settings.seed, self._grpo.seed, number)
+        how = CollectSettings(episodes=self._settings.episodes, max_steps=self._grpo.max_steps, seed=seed)
+        played = list(play_tasks(self._real, self._task_ids, how, policy))
+        file = (folder / "refresh" / f"{number}.jsonl.gz").absolute()
+        write_episodes(file, played, overwrite=True)
+        counts = Tally(played).summary()
+        usable = [episode for episode in played if episode.outcome != "errored" and episode.steps]
+        if not usable:
+            warnings.warn(f"Refresh round {number} got no real episode, so the world is unchanged.", stacklevel=2)
+            return counts
+
+        results = list(compare(self._world, usable))
+        wrong = [result.turn for result in results if not result.exact]
+        self._mistakes.update(wrong)
+        self._logs += read_logs([(episode, 1.0) for episode in usable])
+        self._inputs["sources"].append({"file": str(file), "weight": 1.0})
+        rate = self._settings.learning_rate or default_rate(self._world._model.backbone, 1.5e-3, 2e-5)
+        settings = replace(self._settings, seed=seed, learning_rate=rate)
+        run = Run(folder / "world", "world refresh", settings, self._inputs)
+        summary = fit_world(
+            self._world, self._logs, settings, run, mistakes=self._mistakes, mistake_weight=settings.mistake_weight
+        )
+        run.finish(summary, self._world._save)
+        return counts | {"wrong_steps": len(wrong), "exact_match": 1 - len(wrong) / len(results)}

@@ -1,0 +1,89 @@
+"""Takes the actions of simulated episodes again in the real environment, to find wins that were not real."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from steerworld.core.errors import Outage, require
+from steerworld.core.files import PathLike
+from steerworld.core.protocols import Environment
+from steerworld.core.seeds import derive_seed
+from steerworld.core.types import Episode, Feedback, Json
+from steerworld.data.episodes import EpisodeSource, gather_episodes
+from steerworld.training.progress import tracked
+from steerworld.workflows.environments import make_env
+
+_BATCH = 64
+
+
+@dataclass
+class _Replay:
+    episode: Episode
+    answers: list[Feedback]
+    """The real environment's, from the reset on."""
+
+    @property
+    def going(self) -> bool:
+        return self.answers[-1].outcome is None and len(self.answers) <= len(self.episode.steps)
+
+    def parting(self) -> dict[str, Json] | None:
+        """The first step at which the text differs, or only one side has won. The first observation is step 0."""
+        episode, steps = self.episode, self.episode.steps
+        said = [("", episode.task.opening), *((step.action.text, step.observation) for step in steps)]
+        for number, ((action, text), real) in enumerate(zip(said, self.answers, strict=False)):
+            won = episode.outcome == "success" and number == len(steps)
+            ended_early = real.outcome is not None and number < len(steps)
+            if text != real.observation or won != (real.outcome == "success") or ended_early:
+                return {"step": number, "action": action, "simulated": text, "real": real.observation}
+        return None
+
+
+def _play_batch(env: Environment, episodes: Sequence[Episode]) -> list[_Replay]:
+    tasks, replays, sessions = [env.task(e.task.id) for e in episodes], [_Replay(e, []) for e in episodes], []
+    live = list(range(len(episodes)))
+    try:
+        starts = env.reset(tasks, [derive_seed("replay", task.id) for task in tasks])
+        sessions, answers = [session for session, _ in starts], [first for _, first in starts]
+        while live:
+            for index, answer in zip(live, answers, strict=True):
+                replays[index].answers.append(answer)
+            live = [index for index in live if replays[index].going]
+            actions = [episodes[index].steps[len(replays[index].answers) - 1].action.text for index in live]
+            answers = env.step([sessions[index] for index in live], actions) if live else []
+    except Outage as outage:
+        for index in live:
+            replays[index].answers.append(Feedback(observation="", outcome="errored", error=str(outage)))
+    finally:
+        env.release(sessions)
+    return replays
+
+
+def _play(env: Environment, episodes: Sequence[Episode]) -> Iterator[_Replay]:
+    for first in range(0, len(episodes), _BATCH):
+        yield from _play_batch(env, episodes[first : first + _BATCH])
+
+
+def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Json]:
+    """Success as simulated and as replayed, and each false win with the step where the two part."""
+    real, logs = make_env(env), gather_episodes(episodes)
+    require(not real.simulated, "Replay needs the real environment; give it without a world.")
+    require(
+        all(e.simulated for e in logs), "Some of these episodes are real; make simulated ones with `collect --world`."
+    )
+    played = list(tracked(_play(real, logs), "Replaying", len(logs)))
+    scored = [one for one in played if one.answers[-1].outcome != "errored"]
+    require(bool(scored), f"No episode could be replayed ({played[0].answers[-1].error}); mend that first.")
+    wins = [(one.episode.outcome == "success", one.answers[-1].outcome == "success") for one in scored]
+    return {
+        "episodes": len(scored),
+        "errored": len(played) - len(scored),
+        "simulated_success": sum(simulated for simulated, _ in wins) / len(scored),
+        "replayed_success": sum(replayed for _, replayed in wins) / len(scored),
+        "parted_episodes": sum(one.parting() is not None for one in scored),
+        "missed_wins": wins.count((False, True)),
+        "real_steps": sum(answer.outcome != "errored" for one in played for answer in one.answers[1:]),
+        "false_wins": [
+            {"task": one.episode.task.id, **(one.parting() or {})}
+            for one, pair in zip(scored, wins, strict=True)
+            if pair == (True, False)
+        ],
+    }
