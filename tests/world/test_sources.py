@@ -10,7 +10,7 @@ import steerworld as sw
 from steerworld.checks.domains import step_kinds
 from steerworld.data.sources import mix
 from steerworld.training.supervised import draw_epoch
-from steerworld.world.renumbering import Renumbering
+from steerworld.world.relabelling import Relabelling
 from steerworld.world.train import new_world, read_logs, weigh_windows
 
 from helpers import KITCHEN_WIN, TINY, Doors, Kitchen, Script, run
@@ -67,18 +67,21 @@ def test_a_held_out_environment_is_scored_and_never_trained_on(tmp_path):
             mix(doors, [name])
 
 
-def test_renumbering_keeps_which_numbers_are_equal_and_changes_nothing_else(episodes):
+def test_relabelling_swaps_only_the_names_of_bystanders(episodes):
     logs = read_logs([(episode, 1.0) for episode in episodes])
     world = new_world(logs, sw.WorldSettings(compact=TINY, history=0))
     windows, tokenizer = [window for window, _ in weigh_windows(world, logs)], world._model.tokenizer
-    renumber, changed = Renumbering(tokenizer, windows, 1.0), 0
+    kinds = {one["kind"] for log in logs for part in ("objects", "receptacles") for one in log.spec.state[part]}
+    relabel, changed = Relabelling(tokenizer, windows, 1.0), 0
     for seed, window in enumerate(windows[:200]):
-        pairs = set(zip(window.tokens, renumber(window, random.Random(seed)).tokens, strict=True))
-        assert len(pairs) == len({old for old, _ in pairs}) == len({new for _, new in pairs})
-        swapped = [token for pair in pairs if pair[0] != pair[1] for token in pair]
-        assert all(tokenizer.decode([token]).strip().isdigit() for token in swapped)
-        changed += bool(swapped)
-    assert changed > 150
+        old, new = window.tokens, relabel(window, random.Random(seed)).tokens
+        pairs = set(zip(old, new, strict=True))
+        assert len(pairs) == len(set(old)) == len(set(new))
+        assert {tokenizer.decode([t]).strip() for pair in pairs if pair[0] != pair[1] for t in pair} <= kinds
+        action = slice(old.index(tokenizer.markers["action"]), old.index(tokenizer.markers["facts"]))
+        assert old[action] == new[action]
+        changed += old != new
+    assert changed > 100
 
 
 def test_kinds_of_step_worked_by_hand():

@@ -39,14 +39,18 @@ class DemoSettings:
     """The defaults are ALFWorld's. `DemoSettings.for_env` gives each built-in environment's own."""
 
     demonstrations: int = 1000
-    policy_episodes: int = 300
-    near_miss_episodes: int = 1200
-    noisy_episodes: int = 400
+    policy_episodes: int = 250
+    near_miss_episodes: int = 500
+    noisy_episodes: int = 100
     clone: CloneSettings = field(default_factory=lambda: CloneSettings(steps=250))
-    world: WorldSettings = field(default_factory=lambda: WorldSettings(history=0, steps=1500))
+    world: WorldSettings = field(default_factory=lambda: WorldSettings(history=0, steps=1500, relabel_rate=0.8))
     decoding: DecodeSettings = field(default_factory=DecodeSettings)
     simulator: SimulatorSettings = field(default_factory=SimulatorSettings)
-    grpo: GrpoSettings = field(default_factory=GrpoSettings)
+    grpo: GrpoSettings = field(
+        default_factory=lambda: GrpoSettings(
+            iterations=120, group=6, max_steps=20, learning_rate=1e-3, negative_weight=0.3, discount=0.95
+        )
+    )
     refresh: RefreshSettings = field(default_factory=RefreshSettings)
     evaluation: EvalSettings = field(default_factory=EvalSettings)
     hold_out: int = 0
@@ -63,9 +67,17 @@ class DemoSettings:
 
     @classmethod
     def for_env(cls, name: str) -> "DemoSettings":
+        full = cls()
         if name != "household":
-            return cls()
-        return cls()
+            return full
+        return replace(
+            full,
+            demonstrations=600,
+            policy_episodes=150,
+            clone=replace(full.clone, steps=130),
+            world=replace(full.world, steps=600),
+            grpo=replace(full.grpo, iterations=35),
+        )
 
     def _seeded(self, stage: _Seeded) -> _Seeded:
         return replace(stage, seed=stage.seed + self.seed)

@@ -29,7 +29,7 @@ class WorldConfig:
     block_shares: tuple[float, ...] = ()
     """This and the rates below are kept so that further training goes on as it began."""
     pin_rate: float = 0.0
-    renumber_rate: float = 0.0
+    relabel_rate: float = 0.0
 
 
 def _shown(spec: Spec, view: WorldView, facts: bool) -> Spec:

@@ -17,7 +17,7 @@ from steerworld.training.supervised import Example, FitSettings, SupervisedSetti
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
 from steerworld.world.rendering import Objective, WorldConfig, WorldView, texts_shown
-from steerworld.world.renumbering import Renumbering
+from steerworld.world.relabelling import Relabelling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +33,8 @@ class WorldSettings(SupervisedSettings):
     whole_rate: float = 0.03
     """The share of observations that get a block as large as the longest of them all."""
     pin_rate: float = 0.3
-    renumber_rate: float = 0.0
-    """The share of sequences whose numbers are shuffled. It is only for logs in which every number is a label."""
+    relabel_rate: float = 0.0
+    """The share of sequences in which the names that no action uses are shuffled."""
     hold_out: tuple[str, ...] = ()
     """Environments to keep out of training, the tokenizer's too, and to score the finished world on."""
 
@@ -42,7 +42,7 @@ class WorldSettings(SupervisedSettings):
         super().__post_init__()
         require_range(self, 0, "history")
         require_range(self, 2, "max_tokens")
-        require_range(self, 0, "whole_rate", "pin_rate", "renumber_rate", most=1)
+        require_range(self, 0, "whole_rate", "pin_rate", "relabel_rate", most=1)
         fits = bool(self.block_sizes) and all(0 < size <= self.context for size in self.block_sizes)
         require(fits, "block_sizes must list sizes from 1 to the context; give, say, [4, 8].")
 
@@ -81,7 +81,7 @@ def new_world(logs: Sequence[Log], settings: WorldSettings) -> WorldModel:
         block_sizes=sizes,
         block_shares=tuple(share * settings.block_sizes.count(s) + settings.whole_rate * (s == whole) for s in sizes),
         pin_rate=settings.pin_rate,
-        renumber_rate=settings.renumber_rate,
+        relabel_rate=settings.relabel_rate,
     )
     return WorldModel(model, config)
 
@@ -104,9 +104,9 @@ def weigh_windows(
 
 def _example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Window, random.Random], Example]:
     config, tokenizer = world._config, world._model.tokenizer
-    renumber = Renumbering(tokenizer, windows, config.renumber_rate)
+    relabel = Relabelling(tokenizer, windows, config.relabel_rate)
     if config.objective == "autoregressive":
-        return lambda window, rng: next_token_example(renumber(window, rng))
+        return lambda window, rng: next_token_example(relabel(window, rng))
     noise = Diffusion(
         mask=tokenizer.mask,
         end=tokenizer.end,
@@ -114,7 +114,7 @@ def _example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Wi
         shares=config.block_shares,
         pin_rate=config.pin_rate,
     )
-    return lambda window, rng: noise.example(renumber(window, rng), rng)
+    return lambda window, rng: noise.example(relabel(window, rng), rng)
 
 
 def fit_world(

@@ -1,0 +1,41 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import steerworld as sw
+from steerworld.core.records import to_plain
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.filterwarnings("ignore:No group had", "ignore:Rejection is")
+@pytest.mark.parametrize("code", blocks("python.md", "python"), ids=["flow", "protocols"])
+def test_the_python_examples_run(code, tmp_path, monkeypatch):
+    assert "assert" in code
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+
+
+def test_the_example_episode_is_read(tmp_path):
+    (tmp_path / "a.jsonl").write_text(blocks("formats.md", "json")[0])
+    assert [episode.reward for episode in sw.read_episodes(tmp_path / "a.jsonl")] == [1]
+
+
+@pytest.mark.parametrize("name", [name for name in sw.__all__ if name.endswith("Settings") and name != "DemoSettings"])
+def test_every_setting_is_listed_with_its_default(name):
+    section = (ROOT / "docs" / "settings.md").read_text().split(f": {name}\n")[1].split("\n## ")[0]
+    listed = {key: json.loads(value) for key, value in re.findall(r"^\| `(\w+)` \| `(.+?)` \|", section, re.MULTILINE)}
+    assert listed == {key: value for key, value in to_plain(getattr(sw, name)()).items() if key != "compact"}
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w/]+\.md)(?:#([\w-]+))?\)", page.read_text()):
+        headings = re.findall(r"^#+ (.+)", (page.parent / target).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
