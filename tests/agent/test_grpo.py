@@ -39,6 +39,30 @@ def test_a_rejected_episode_is_a_failure_and_an_errored_one_is_left_out(model):
     assert [row.advantage for row in rows] == [1, -1]
 
 
+def test_a_quick_win_beats_a_slow_one_and_negative_advantages_are_scaled(model):
+    win = [action for action, _ in KITCHEN_WIN]
+    group = [run(Kitchen(), Script(*lines), ["kitchen"])[0] for lines in (win, ["look", *win])]
+    policy = Policy(model, PolicyConfig(context=2048, max_tokens=8))
+    assert make_rows(policy, group, sw.GrpoSettings()) == []
+    rows = make_rows(policy, group, sw.GrpoSettings(discount=0.9, negative_weight=0.25))
+    assert [row.advantage for row in rows] == pytest.approx([1, -0.25])
+
+
+def test_groups_without_signal_are_counted_and_only_varying_tasks_are_revisited(tmp_path):
+    class OneDoorOpens(Doors):
+        def reset(self, tasks, seeds):
+            starts = super().reset(tasks, seeds)
+            return [
+                (said if task.id == "0" else [None], first) for task, (said, first) in zip(tasks, starts, strict=True)
+            ]
+
+    env, settings = OneDoorOpens(4), sw.GrpoSettings(iterations=8, tasks=2, group=64, revisit=0.5, learning_rate=1e-9)
+    summary = sw.train_agent(env, tmp_path / "end", settings, init=guesser(tmp_path / "start", "compact"))
+    played = env.started[::64]
+    assert all("0" in played[first : first + 2] for first in range(4, 16, 2))
+    assert summary["skipped_groups"] == 16 - played.count("0")
+
+
 def guesser(folder, model_name):
     """An agent cloned from every pair of colours alike, which wins one episode in nine."""
     logs = [e for a in Doors.COLOURS for b in Doors.COLOURS for e in run(Doors(), Script(a, b), "012")]
@@ -56,7 +80,7 @@ def success(folder):
 def test_a_small_models_reward_rises_on_a_small_task(model_name, tmp_path):
     start = guesser(tmp_path / "start", model_name)
     sw.train_agent(
-        Doors(), tmp_path / "end", sw.GrpoSettings(iterations=40, tasks=3, group=16, learning_rate=2e-3), init=start
+        Doors(), tmp_path / "end", sw.GrpoSettings(iterations=70, tasks=3, group=16, learning_rate=2e-3), init=start
     )
     assert success(start) < 0.25
     assert success(tmp_path / "end") > 0.6

@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+import steerworld as sw
 from steerworld.cli.main import main
 from steerworld.cli.output import printable
 
@@ -26,6 +28,7 @@ def process(*arguments, typed=b""):
     return subprocess.run([sys.executable, *arguments], input=typed, capture_output=True, check=True, timeout=60)
 
 
+@pytest.mark.filterwarnings("ignore:No group had", "ignore:Rejection is")
 def test_each_stage_feeds_the_next(cli, tmp_path):
     def answer(line):
         code, out, err = cli(line + " --json")
@@ -45,6 +48,22 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
     assert answer("agent eval agent household --split test --tasks 3 --max-steps 2")["episodes"] == 3
     assert "95% interval" in cli("agent eval agent household --tasks 2 --max-steps 2 --world world")[1]
 
+    assert answer("collect household --world world --episodes 2 --max-steps 2 --out c.jsonl")["real_steps"] == 0
+    refreshing = "--refresh-rounds 1 --refresh-episodes 2 --set refresh.steps=1 --iterations 2 --max-steps 2"
+    for line, shown in [
+        ("replay c.jsonl household", "replayed success"),
+        ("world eval world --data b.jsonl.gz --mistakes 1", "Mistake 1"),
+        (f"agent train household --world world --init clone --out again {refreshing}", "Refresh round 1"),
+        ("agent eval agent household --tasks 2 --max-steps 2", "renumbered"),
+        (
+            "world train a.jsonl d.jsonl --weights 2,1 --hold-out other --out w2 --config tiny.toml",
+            "other: exact match",
+        ),
+    ]:
+        other = [replace(e, environment="other") for e in sw.read_episodes(tmp_path / "b.jsonl.gz")]
+        sw.write_episodes(tmp_path / "d.jsonl", other, overwrite=True)
+        assert shown in cli(line)[1]
+
 
 @pytest.mark.parametrize(
     ("line", "message"),
@@ -58,6 +77,9 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
         ("collect household --out a --config missing.toml", "Cannot read missing.toml"),
         ("collect household --out .", "is a folder"),
         ("world train missing.jsonl --out w", "Cannot read missing.jsonl"),
+        ("world train a b --weights 1 --out w", "2 files and 1 weights"),
+        ("world train a --weights nan --out w", "above 0"),
+        ("agent train household --refresh-rounds 1 --init x --out r", "add --world"),
         ("agent eval nowhere household", "no trained agent in nowhere"),
         ("agent train household --algorithm grop --out r", "did you mean 'grpo'"),
         ("play household --task train/x", "no task 'train/x'"),

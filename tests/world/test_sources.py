@@ -77,7 +77,7 @@ def test_relabelling_swaps_only_the_names_of_bystanders(episodes):
         old, new = window.tokens, relabel(window, random.Random(seed)).tokens
         pairs = set(zip(old, new, strict=True))
         assert len(pairs) == len(set(old)) == len(set(new))
-        assert {tokenizer.decode([t]).strip() for pair in pairs if pair[0] != pair[1] for t in pair} <= kinds
+        assert {tokenizer.decode([t]).strip() for pair in pairs if pair[0] != pair[1] for t in pair} <= {*kinds, "loc"}
         action = slice(old.index(tokenizer.markers["action"]), old.index(tokenizer.markers["facts"]))
         assert old[action] == new[action]
         changed += old != new

@@ -72,11 +72,9 @@ class DemoSettings:
             return full
         return replace(
             full,
-            demonstrations=600,
-            policy_episodes=150,
-            clone=replace(full.clone, steps=130),
-            world=replace(full.world, steps=600),
-            grpo=replace(full.grpo, iterations=35),
+            clone=replace(full.clone, steps=230),
+            world=replace(full.world, steps=700),
+            grpo=replace(full.grpo, iterations=45, tasks=10, group=4, max_steps=16),
         )
 
     def _seeded(self, stage: _Seeded) -> _Seeded:

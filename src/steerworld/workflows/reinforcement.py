@@ -48,11 +48,11 @@ def train_agent(
     """
     settings, refresh, source = settings or GrpoSettings(), refresh or RefreshSettings(), make_env(env)
     folder = check_free(out, overwrite, PARTS if refresh.rounds else ())
+    require(isinstance(source, Simulator) or not refresh.rounds, "There is no world to refresh; add --world DIR.")
     require(bool(refresh.rounds) or world_data is None, "The world's data is only for refreshing; add refresh rounds.")
     ids = source.task_ids(settings.split) if task_ids is None else task_ids
     policy = _untrained(source, ids, settings.seed) if init is None else load_agent(init)
     simulator = source._describe() if isinstance(source, Simulator) else None
-    require(simulator is not None or not refresh.rounds, "There is no world to refresh; add --world DIR.")
     inputs = {"environment": source.name, "init": init and str(init), "simulator": simulator}
     if refresh.rounds and isinstance(source, Simulator):
         refresher = Refresher(source, ids, refresh, settings, world_data)

@@ -1,0 +1,28 @@
+"""Files that a release wrote must open in every later one. They are never written again."""
+
+from pathlib import Path
+
+import steerworld as sw
+
+from helpers import KITCHEN_WIN, Kitchen, run
+
+FIRST = Path(__file__).parent / "1"
+
+
+def transcript(episode):
+    return [(step.action.text, step.observation) for step in episode.steps]
+
+
+def test_episodes_open_whole():
+    real, simulated = sw.read_episodes(FIRST / "episodes.jsonl")
+    assert transcript(real) == transcript(simulated) == KITCHEN_WIN
+    assert real.task == Kitchen().task("kitchen") and (real.reward, real.simulated) == (1, False)
+    last = simulated.steps[-1]
+    assert simulated.simulated and last.review.status == "accepted"
+    assert len(last.action.tokens) == len(last.action.logprobs) > 0
+
+
+def test_the_agent_still_wins_in_the_world():
+    simulator = sw.Simulator(Kitchen(), sw.load_world(FIRST / "world"))
+    [episode] = run(simulator, sw.load_agent(FIRST / "agent"), ["kitchen"])
+    assert (transcript(episode), episode.outcome) == (KITCHEN_WIN, "success")
