@@ -15,7 +15,7 @@ def blocks(page, language):
 
 
 @pytest.mark.filterwarnings("ignore:No group had", "ignore:Rejection is")
-@pytest.mark.parametrize("code", blocks("python.md", "python"), ids=["flow", "protocols"])
+@pytest.mark.parametrize("code", blocks("python.md", "python"), ids=["flow", "environment", "world"])
 def test_the_python_examples_run(code, tmp_path, monkeypatch):
     assert "assert" in code
     monkeypatch.chdir(tmp_path)

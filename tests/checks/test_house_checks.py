@@ -118,3 +118,11 @@ def test_the_ledger_takes_any_text_as_it_must_with_checks_off(steps):
 def test_a_malformed_task_is_named(change):
     with pytest.raises(sw.SteerworldError, match="'kitchen' has no valid house state"):
         open_ledger(replace(kitchen().task, **change))
+
+
+def test_an_object_in_two_receptacles_is_shown_in_the_one_at_hand():
+    task = kitchen().task
+    task.spec.state["receptacles"][0]["contents"].append("knife 1")
+    ledger = open_ledger(task)
+    ledger.record("You arrive at loc 3. On the table 1, you see a knife 1.")
+    assert ledger.facts("use knife 1").endswith("pickupable, in table 1, here, doorless;")

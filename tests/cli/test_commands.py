@@ -53,16 +53,20 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
     for line, shown in [
         ("replay c.jsonl household", "replayed success"),
         ("world eval world --data b.jsonl.gz --mistakes 1", "Mistake 1"),
-        (f"agent train household --world world --init clone --out again {refreshing}", "Refresh round 1"),
+        (f"agent train household --world world --init clone --out again {refreshing}", "Refresh rounds"),
         ("agent eval agent household --tasks 2 --max-steps 2", "renumbered"),
         (
             "world train a.jsonl d.jsonl --weights 2,1 --hold-out other --out w2 --config tiny.toml",
-            "other: exact match",
+            "Held out",
         ),
     ]:
         other = [replace(e, environment="other") for e in sw.read_episodes(tmp_path / "b.jsonl.gz")]
         sw.write_episodes(tmp_path / "d.jsonl", other, overwrite=True)
         assert shown in cli(line)[1]
+    assert "holds the world" in cli("agent train household --world world --init clone --out world --overwrite")[2]
+    (tmp_path / "empty.jsonl").touch()
+    assert "in empty.jsonl" in cli("world train a.jsonl empty.jsonl --out w3")[2]
+    assert answer("env tasks household --split test")["tasks"][:2] == ["test/0", "test/1"]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +84,8 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
         ("world train a b --weights 1 --out w", "2 files and 1 weights"),
         ("world train a --weights nan --out w", "above 0"),
         ("agent train household --refresh-rounds 1 --init x --out r", "add --world"),
+        ("collect household --out a --noise 0.9", "needs --actor"),
+        ("collect household --out a --temperature 0", "add --agent"),
         ("agent eval nowhere household", "no trained agent in nowhere"),
         ("agent train household --algorithm grop --out r", "did you mean 'grpo'"),
         ("play household --task train/x", "no task 'train/x'"),

@@ -37,7 +37,9 @@ def test_the_step_limit_is_not_a_failure():
 def test_intervals_against_published_and_hand_worked_values():
     assert wilson_interval(81, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)  # Newcombe (1998), table I
     assert wilson_interval(0, 20) == pytest.approx([0, 0.1611], abs=1e-4)
-    assert paired_interval([1, 0, 0, 1] * 25) == pytest.approx([0.4015, 0.5985], abs=1e-4)
+    # 50/102, and 1.96 * sqrt(51 - 50 * 50 / 102) / 102 either side
+    assert paired_interval([1, 0, 0, 1] * 25) == pytest.approx([0.3913, 0.5891], abs=1e-4)
+    assert paired_interval([0] * 4) == pytest.approx([-1.96 / 6, 1.96 / 6], abs=1e-4)
 
 
 def test_exact_match_counts_a_loop_once_among_distinct_steps():

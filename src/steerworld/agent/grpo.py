@@ -25,7 +25,7 @@ from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
 from steerworld.core.protocols import Environment
-from steerworld.core.records import require_range
+from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.models.backbone import Backbone
@@ -60,6 +60,7 @@ class GrpoSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        check_types(self)
         require_range(self, 1, "iterations", "tasks", "minibatches", "max_steps")
         require_range(self, 2, "group")
         require_range(self, 0, "learning_rate", "temperature", "clip", strict=True)

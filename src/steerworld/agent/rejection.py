@@ -8,7 +8,7 @@ from steerworld.agent.tally import Tally
 
 HIGH = 0.10
 _RISE, _DEVIATIONS, _WINDOW = 0.03, 3.0, 400
-_REMEDY = "train the world on this agent's own real episodes, or turn on refresh rounds"
+_REMEDY = "train the world on this agent's own real episodes, or refresh it more"
 
 
 def _counts(iterations: Sequence[tuple[int, int]]) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from steerworld.core.errors import Outage, require
-from steerworld.core.protocols import Actor, Environment, Session
+from steerworld.core.protocols import Actor, Environment, Session, require_answers
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Action, Episode, EpisodeKey, Feedback, Outcome, Step, Task, View
 
@@ -104,7 +104,9 @@ def _advance(env: Environment, actor: Actor, live: list[_Running], max_steps: in
         return
     try:
         actions = actor.act([run.view() for run in runs])
+        require_answers(actions, Action, len(runs), actor)
         feedbacks = env.step([run.session for run in runs], [action.text for action in actions])
+        require_answers(feedbacks, Feedback, len(runs), env)
     except Outage as outage:
         _fail(runs, outage)
         return

@@ -24,8 +24,10 @@ def open_ledger(task: Task) -> Ledger:
     try:
         return _LEDGERS[task.domain](task)
     except (KeyError, TypeError, AttributeError) as error:
+        cause = f"the field {error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
+        cause = "spec.state is missing" if task.spec.state is None else cause
         raise SteerworldError(
-            f"Task {task.id!r} has no valid {task.domain} state and goal ({error!r}); see docs/formats.md."
+            f"Task {task.id!r} has no valid {task.domain} state and goal ({cause}); see docs/formats.md."
         ) from error
 
 
@@ -66,4 +68,7 @@ def step_kinds(episode: Episode) -> list[StepKind]:
 def require_goals(tasks: Iterable[Task]) -> None:
     """A simulated task without a goal could only ever score zero."""
     for task in tasks:
-        require(open_ledger(task).has_goal, f"Task {task.id!r} has no goal to reward; give it a domain and a goal.")
+        require(
+            open_ledger(task).has_goal,
+            f"Task {task.id!r} has no goal to reward; give it one in the house domain of docs/formats.md.",
+        )

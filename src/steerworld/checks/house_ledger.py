@@ -91,7 +91,10 @@ class HouseLedger(Ledger):
         fields = ["held" if self.values["you", "holding"] == name else "not held", *traits]
         if alone:
             fields += sorted(self.values[name, "states"])
-            fields += [f"in {r}, {self._standing(r)}" for r in self._receptacles if name in self.values[r, "contents"]]
+            holders = [r for r in self._receptacles if name in self.values[r, "contents"]]
+            # A few games put an object in two receptacles at once, which is too rare for a world to learn to read.
+            near = [r for r in holders if r in self.values["you", "facing"]]
+            fields += [f"in {r}, {self._standing(r)}" for r in near[:1] or holders]
             if "container" in traits:
                 fields.append(f"has {_joined(self._listed(name))}")
         return ", ".join(fields)

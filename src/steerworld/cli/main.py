@@ -10,9 +10,9 @@ from typer import Argument, Exit, Option, Typer
 
 import steerworld as sw
 from steerworld.cli import options as o
-from steerworld.cli.output import complain, print_json, print_table, report, report_demo
+from steerworld.cli.output import complain, print_json, print_table, printable, report, report_demo
 from steerworld.cli.playing import show_episode, typed_actions
-from steerworld.core.errors import Outage, SteerworldError, unknown
+from steerworld.core.errors import Outage, SteerworldError, require, unknown
 
 
 def _group(description: str) -> Typer:
@@ -28,7 +28,7 @@ def _group(description: str) -> Typer:
 app = _group("Turn agent trajectories into a checked text world model, and train agents inside it.")
 world_app = _group("Train and score world models.")
 agent_app = _group("Clone, train and score agents.")
-env_app = _group("See which environments are ready.")
+env_app = _group("See which environments are ready, and their tasks.")
 for _name, _commands in (("world", world_app), ("agent", agent_app), ("env", env_app)):
     app.add_typer(_commands, name=_name)
 
@@ -76,7 +76,7 @@ def collect(
     actor: Annotated[str | None, Option(metavar="NAME", help="expert, noisy, near-miss or policy.")] = None,
     agent: Annotated[Path | None, Option(metavar="DIR", help="The policy to play, or to stray from.")] = None,
     noise: Annotated[float | None, Option(help="The share of steps at which the actor strays.")] = None,
-    temperature: o.Temperature = 1.0,
+    temperature: Annotated[float | None, Option(help="The agent's; 1 by default, and 0 is greedy.")] = None,
     world: o.WorldFolder = None,
     split: o.Split = None,
     max_steps: o.MaxSteps = None,
@@ -91,7 +91,9 @@ def collect(
         config, assignments, episodes=episodes, actor=actor, noise=noise, split=split, max_steps=max_steps, seed=seed
     )
     source, settings = choices.environment(env, world), choices.apply(sw.CollectSettings())
-    policy = sw.load_agent(agent, temperature=temperature) if agent else None
+    require(noise is None or settings.actor in ("noisy", "near-miss"), "--noise needs --actor noisy or near-miss.")
+    require(temperature is None or agent is not None, "--temperature is the agent's; add --agent DIR.")
+    policy = sw.load_agent(agent, temperature=1.0 if temperature is None else temperature) if agent else None
     report(sw.collect(source, out, settings, agent=policy, overwrite=overwrite), as_json)
 
 
@@ -265,6 +267,20 @@ def env_list(as_json: o.AsJson = False) -> None:
         print_json({"environments": rows})
     else:
         print_table((row["name"], row["description"], row["problem"] or "ready") for row in rows)
+
+
+@env_app.command("tasks")
+def env_tasks(
+    env: o.Env,
+    split: Annotated[str, Option(metavar="NAME", help="The split to list.")] = "train",
+    as_json: o.AsJson = False,
+) -> None:
+    """List the IDs of a split's tasks."""
+    ids = list(sw.make_env(env).task_ids(split))
+    if as_json:
+        print_json({"tasks": ids})
+    else:
+        print(printable("\n".join(ids)))
 
 
 def main() -> None:

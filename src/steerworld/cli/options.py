@@ -16,7 +16,7 @@ from steerworld.core.types import Json
 T = TypeVar("T")
 
 Env = Annotated[str, Argument(metavar="ENV", help="A name from `steerworld env list`, or an episode file.")]
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="Episode files.")]
+Files = Annotated[list[Path], Argument(metavar="FILE", help="Episode files.")]
 RunFolder = Annotated[Path, Option("--out", metavar="DIR", help="The run folder to write.")]
 WorldFolder = Annotated[Path | None, Option("--world", metavar="DIR", help="Let this world model answer ENV's tasks.")]
 Config = Annotated[Path | None, Option("--config", metavar="FILE.toml", help="Settings; see docs/settings.md.")]

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -12,8 +12,14 @@ from steerworld.core.types import Json
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SHARE = re.compile("success|interval|share|exact_match|rejected_episodes")
-_GROUPS = {"checks": "check", "by_kind": "steps"}
-_LISTINGS = {"false_wins": "False win", "mistakes": "Mistake", "refresh": "Refresh round"}
+_GRIDS = {
+    "by_task_type": "By type of task",
+    "by_kind": "By kind of step",
+    "held_out": "Held out",
+    "checks": "Checks on first tries",
+}
+_LISTINGS = {"false_wins": "False win", "mistakes": "Mistake"}
+_VARIATIONS = ("reworded", "renumbered")
 
 
 def printable(text: str) -> str:
@@ -28,8 +34,8 @@ def print_json(value: Json) -> None:
     print(json.dumps(value), flush=True)
 
 
-def print_table(rows: Iterable[Iterable[str]], title: str | None = None) -> None:
-    table = Table(title=title and printable(title), show_header=False)
+def print_table(rows: Iterable[Iterable[str]], title: str | None = None, header: Sequence[str] = ()) -> None:
+    table = Table(*header, title=title and printable(title), show_header=bool(header))
     for row in rows:
         table.add_row(*map(printable, row))
     for column in table.columns:
@@ -41,7 +47,9 @@ def _cell(value: Json, key: str = "") -> str:
     if isinstance(value, dict):
         return ", ".join(f"{_cell(item, name)} {_label(name)}" for name, item in value.items())
     if isinstance(value, list):
-        return (" to " if key.endswith("interval") else "\n").join(_cell(item, key) for item in value)
+        return " to ".join(_cell(item, key) for item in value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.1%}" if _SHARE.search(key) else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
@@ -51,28 +59,21 @@ def _label(key: str) -> str:
     return key.replace("_", " ").replace("interval", "95% interval")
 
 
-def _rate(scores: dict[str, Json]) -> str:
-    change = f"; change {_cell(scores['change_interval'], 'interval')}" if "change_interval" in scores else ""
-    return f"{scores['success']:.1%} of {scores['episodes']:,} ({_cell(scores['interval'], 'interval')}){change}"
+def _grid(title: str, rows: dict[str, dict[str, Json]]) -> None:
+    """A row for each name, and a column for each of its figures."""
+    keys = [key for key, value in next(iter(rows.values())).items() if not isinstance(value, dict)]
+    cells = ([name, *(_cell(row.get(key, ""), key) for key in keys)] for name, row in rows.items())
+    print_table(cells, title, ["", *map(_label, keys)])
 
 
-def _rows(summary: dict[str, Json], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _rows(summary: dict[str, Json]) -> Iterator[tuple[str, str]]:
     for key, value in summary.items():
-        label = prefix + _label(key)
-        if key in _LISTINGS:
-            yield label, _cell(len(value))
-        elif key == "held_out":
-            yield from (row for name, scores in value.items() for row in _rows(scores, f"{name}: "))
-        elif key == "variety":
+        if key == "variety":
             yield from _rows(value)
-        elif key == "by_task_type":
-            yield from ((kind, _rate(scores)) for kind, scores in value.items())
-        elif key in ("reworded", "renumbered"):
-            yield label, _rate(value)
-        elif key in _GROUPS:
-            yield from ((f"{prefix}{_GROUPS[key]}: {_label(name)}", _cell(part)) for name, part in value.items())
-        elif value != []:
-            yield label, _cell(value, key)
+        elif key == "false_wins":
+            yield _label(key), _cell(len(value))
+        elif key not in (*_GRIDS, *_LISTINGS, *_VARIATIONS, "refresh", "warnings"):  # Warnings were given as they came.
+            yield _label(key), _cell(value, key)
 
 
 def report(summary: dict[str, Json], as_json: bool) -> None:
@@ -80,9 +81,15 @@ def report(summary: dict[str, Json], as_json: bool) -> None:
         print_json(summary)
         return
     print_table(_rows(summary))
+    grids = {title: summary.get(key) for key, title in _GRIDS.items()}
+    grids["Variations"] = {key: summary[key] for key in _VARIATIONS if key in summary}
+    grids["Refresh rounds"] = {str(number): one for number, one in enumerate(summary.get("refresh", ()), 1)}
+    for title, rows in grids.items():
+        if rows:
+            _grid(title, rows)
     for key, title in _LISTINGS.items():
         for number, entry in enumerate(summary.get(key, ()), 1):
-            print_table(_rows(entry), f"{title} {number}")
+            print_table(((name, _cell(value) or "(empty)") for name, value in entry.items()), f"{title} {number}")
 
 
 def report_demo(summary: dict[str, Json]) -> None:

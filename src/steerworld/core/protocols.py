@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from steerworld.core.errors import SteerworldError
+from steerworld.core.errors import SteerworldError, require
 from steerworld.core.types import Action, Feedback, Prediction, Query, Task, View
 
 Session = Any
@@ -57,3 +57,16 @@ class Environment(ABC):
 
     def expert(self) -> Actor:
         raise SteerworldError(f"{self.name} has no expert; use a trained agent as the actor.")
+
+
+_MAKERS: dict[type, str] = {Actor: "load_agent(path)", World: "load_world(path)", Environment: "make_env(name)"}
+
+
+def require_role(value: object, role: type) -> None:
+    require(isinstance(value, role), f"{value!r:.60} is no {role.__name__}; make one with {_MAKERS[role]}.")
+
+
+def require_answers(answers: Sequence[object], kind: type, asked: int, who: object) -> None:
+    """For what a subclass of the user's returns."""
+    fits = len(answers) == asked and all(isinstance(answer, kind) for answer in answers)
+    require(fits, f"{type(who).__name__} must return one {kind.__name__} for each item that it is given; correct it.")

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import numbers
+import os
 import types
 import typing
 from collections.abc import Callable
@@ -14,6 +16,7 @@ from steerworld.core.types import Json
 T = TypeVar("T")
 _WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 _Reader = Callable[[Json, str], Any]
+_hints: Callable[[Any], dict[str, Any]] = cache(typing.get_type_hints)
 
 
 def from_plain(kind: type[T], value: Json, where: str = "") -> T:
@@ -38,6 +41,25 @@ def merge(base: Json, changes: Json) -> Json:
     if isinstance(base, dict) and isinstance(changes, dict):
         return base | {key: merge(base.get(key), value) for key, value in changes.items()}
     return changes
+
+
+def check_types(settings: Any) -> None:
+    """Holds settings made in Python to the same types and choices as those read from a file."""
+    for name, hint in _hints(type(settings)).items():
+        value = getattr(settings, name)
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            require(isinstance(value, hint), f"{name} must be a {hint.__name__}, not {value!r:.60}.")
+        else:
+            object.__setattr__(settings, name, _reader(hint)(_ordinary(value), name))
+
+
+def _ordinary(value: Any) -> Json:
+    """NumPy's numbers, paths and tuples, as a file would have them."""
+    if isinstance(value, list | tuple):
+        return [_ordinary(item) for item in value]
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def require_range(settings: Any, least: float, *names: str, most: float = math.inf, strict: bool = False) -> None:
@@ -89,7 +111,8 @@ def _dataclass_reader(kind: Any) -> _Reader:
 
     def read(value: Json, where: str) -> Any:
         if not isinstance(value, dict):
-            raise _wrong(where, "a table of keys and values", value)
+            example = min(needed, default=fields[0].name)
+            raise _wrong(where, f'keys and values, such as {{"{example}": ...}}', value)
         prefix = where and where + "."
         if strange := value.keys() - readers.keys():
             raise unknown("key", prefix + min(strange), (prefix + name for name in readers))

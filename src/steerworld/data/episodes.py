@@ -5,6 +5,7 @@ Every line carries the format version, so files can be joined, cut and shuffled 
 
 import gzip
 import json
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -58,6 +59,7 @@ def _parse(line: str, where: str) -> Episode:
         cause = error.msg if isinstance(error, json.JSONDecodeError) else "a value is too large or too deep"
         raise SteerworldError(f"{where} is not JSON ({cause}); each line must hold one whole episode.") from error
     require(isinstance(record, dict), f"{where} is not a JSON object; each line must hold one whole episode.")
+    require("version" in record, f'{where} has no "version"; if it is an episode of docs/formats.md, add "version": 1.')
     check_version(record.pop("version", None), _VERSION, where)
     try:
         return from_plain(Episode, record)
@@ -71,5 +73,6 @@ def gather_episodes(source: EpisodeSource) -> list[Episode]:
     for item in source if isinstance(source, Iterable) and not isinstance(source, str) else [source]:
         episodes.extend([item] if isinstance(item, Episode) else read_episodes(item))
     usable = [episode for episode in episodes if episode.outcome != "errored" and episode.steps]
-    require(bool(usable), "There are no episodes with steps to use; collect some with `steerworld collect`.")
+    where = f" in {source}" if isinstance(source, str | os.PathLike) else ""
+    require(bool(usable), f"There are no episodes with steps to use{where}; collect some with `steerworld collect`.")
     return usable

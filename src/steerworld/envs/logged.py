@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from steerworld.core.errors import SteerworldError, require, unknown
-from steerworld.core.protocols import Environment, Session
+from steerworld.core.protocols import Actor, Environment, Session
 from steerworld.core.types import Feedback, Task
 from steerworld.data.episodes import read_episodes
 
@@ -29,6 +29,9 @@ class LoggedTasks(Environment):
 
     def step(self, sessions: Sequence[Session], actions: Sequence[str]) -> list[Feedback]:
         raise self._cannot_answer()
+
+    def expert(self) -> Actor:
+        raise SteerworldError(f"{self.name} only supplies tasks; add --world DIR to answer and --agent DIR to act.")
 
     def _cannot_answer(self) -> SteerworldError:
         return SteerworldError(f"{self.name} only supplies tasks; add --world DIR for a model to answer them.")

@@ -6,9 +6,9 @@ from typing import get_args
 
 from steerworld.checks.domains import StepKind, step_kinds, turns_with_facts
 from steerworld.core.errors import require
-from steerworld.core.protocols import World
+from steerworld.core.protocols import World, require_answers, require_role
 from steerworld.core.records import to_plain
-from steerworld.core.types import Episode, EpisodeKey, Json, Query, Turn
+from steerworld.core.types import Episode, EpisodeKey, Json, Prediction, Query, Turn
 from steerworld.data.episodes import EpisodeSource, gather_episodes
 from steerworld.training.progress import tracked
 
@@ -43,7 +43,9 @@ def compare(world: World, episodes: Sequence[Episode]) -> Iterator[Comparison]:
                 )
                 for task, turns, _, key in logs
             ]
-            for (task, turns, kinds, _), answer in zip(logs, world.predict(queries), strict=True):
+            answers = world.predict(queries)
+            require_answers(answers, Prediction, len(queries), world)
+            for (task, turns, kinds, _), answer in zip(logs, answers, strict=True):
                 exact = answer.complete and answer.text == turns[step].observation
                 yield Comparison(task.id, turns[step], kinds[step], answer.text, exact)
             step += 1
@@ -66,6 +68,7 @@ def evaluate_world(world: World, episodes: EpisodeSource, *, mistakes: int = 0) 
 
     An agent that loops repeats easy steps, so `exact_match_distinct` counts each step of a task only once.
     """
+    require_role(world, World)
     require(mistakes >= 0, f"mistakes is {mistakes}; give a value that is at least 0.")
     logs = gather_episodes(episodes)
     require(not any(e.simulated for e in logs), "Some of these episodes were simulated; score a world on real ones.")

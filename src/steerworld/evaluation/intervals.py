@@ -13,9 +13,11 @@ def wilson_interval(successes: int, trials: int) -> list[float]:
     return [max(0.0, centre - half), min(1.0, centre + half)]
 
 
-def paired_interval(differences: Sequence[float]) -> list[float]:
-    """For the mean of task-by-task differences in success, by the normal approximation."""
-    if len(differences) < 2:
-        return [-1.0, 1.0]
-    mean, half = statistics.fmean(differences), _Z * statistics.stdev(differences) / math.sqrt(len(differences))
+def paired_interval(differences: Sequence[int]) -> list[float]:
+    """For the mean of task-by-task differences in success, each -1, 0 or 1.
+
+    It is the normal approximation with half a task added to each of the four outcomes, so it is never of zero width.
+    """
+    count, net, changed = len(differences) + 2, sum(differences), sum(map(abs, differences)) + 1
+    mean, half = net / count, _Z * math.sqrt(changed - net**2 / count) / count
     return [max(-1.0, mean - half), min(1.0, mean + half)]

@@ -7,8 +7,8 @@ from steerworld.agent.rollout import MAX_STEPS, run_episodes
 from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
-from steerworld.core.protocols import Actor, Environment
-from steerworld.core.records import require_range
+from steerworld.core.protocols import Actor, Environment, require_role
+from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.evaluation.intervals import paired_interval, wilson_interval
@@ -29,6 +29,7 @@ class EvalSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        check_types(self)
         require_range(self, 1, "tasks", "max_steps", "batch")
 
 
@@ -54,7 +55,8 @@ def score(episodes: Sequence[Episode]) -> dict[str, Json]:
     tally = Tally(episodes)
     cause = next((episode.error for episode in episodes if episode.error), "there are no tasks")
     require(tally.scored > 0, f"No episode could be scored ({cause}); mend that first.")
-    return tally.summary() | {"interval": wilson_interval(tally.outcomes["success"], tally.scored)}
+    interval = wilson_interval(tally.outcomes["success"], tally.scored)
+    return {"success": tally.share("success"), "interval": interval} | tally.summary()
 
 
 def change_interval(before: Sequence[Episode], after: Sequence[Episode]) -> list[float]:
@@ -72,6 +74,8 @@ def _success(episodes: Sequence[Episode]) -> dict[str, Json]:
 
 def evaluate_agent(agent: Actor, env: Environment, settings: EvalSettings | None = None) -> dict[str, Json]:
     """The share of tasks won, with its 95% interval: in all, by type of task, and under each variation."""
+    require_role(agent, Actor)
+    require_role(env, Environment)
     settings = settings or EvalSettings()
     ids = choose_tasks(env, settings)
     episodes = play_once(agent, env, ids, settings, "Evaluating")

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from steerworld.core.errors import require
-from steerworld.core.records import require_range
+from steerworld.core.records import check_types, require_range
 from steerworld.models.backbone import Backbone, Cache
 from steerworld.models.compact_batch import TAPS, Batch, Shape
 from steerworld.models.layout import Layout
@@ -39,6 +39,7 @@ class CompactSettings:
     """The most tokens that the tokenizer may learn."""
 
     def __post_init__(self) -> None:
+        check_types(self)
         require_range(self, 1, "layers", "width", "heads")
         require_range(self, 300, "vocabulary")
         require(self.width % (4 * self.heads) == 0, "width must be a multiple of 4 times heads; change one of them.")

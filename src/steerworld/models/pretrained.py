@@ -109,6 +109,7 @@ class Pretrained(Backbone):
 
 def load_pretrained(name: str) -> tuple[Pretrained, PretrainedTokenizer]:
     """Loads a hub name or a folder, from safetensors only and with no remote code."""
+    require(Path(name).is_dir() or not name.startswith((".", "/")), f"There is no folder {name}; check the path.")
     logging.disable_progress_bar()
     try:
         family = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type

@@ -59,7 +59,10 @@ def load_model(path: PathLike, role: Role, config: type[T]) -> tuple[Model, T]:
     root = Path(path).expanduser()
     folder = next((place for place in (root / "model", root) if (place / _MANIFEST).is_file()), None)
     if folder is None:
-        raise SteerworldError(f"There is no trained {role} in {path}; give the --out folder of a finished run.")
+        within = (root / role / "model" / _MANIFEST).is_file()
+        remedy = f"give {root / role}" if within else "give the --out folder of a finished run"
+        remedy = remedy if root.exists() else "that folder does not exist, so check the path"
+        raise SteerworldError(f"There is no trained {role} in {path}; {remedy}.")
     try:
         manifest = read_json(folder / _MANIFEST)
         check_version(manifest.get("version"), _VERSION, str(folder))

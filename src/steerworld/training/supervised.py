@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from steerworld.core.records import require_range
+from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Json
 from steerworld.models.backbone import Backbone
@@ -34,6 +34,7 @@ class FitSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        check_types(self)
         require_range(self, 0, "steps", "minutes", "batch_tokens", "learning_rate", strict=True)
 
 

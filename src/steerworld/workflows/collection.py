@@ -9,8 +9,8 @@ from steerworld.agent.rollout import MAX_STEPS, run_episodes, shuffled_forever
 from steerworld.agent.tally import Tally
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
-from steerworld.core.protocols import Actor, Environment
-from steerworld.core.records import require_range
+from steerworld.core.protocols import Actor, Environment, require_role
+from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import derive_seed
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
@@ -32,12 +32,15 @@ class CollectSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        check_types(self)
         require_range(self, 1, "episodes", "max_steps", "batch")
         require_range(self, 0, "noise", most=1)
 
 
 def _actor(env: Environment, settings: CollectSettings, agent: Actor | None) -> Actor:
     require(settings.actor != "policy" or agent is not None, "The policy actor needs an agent; add --agent DIR.")
+    if agent is not None:
+        require_role(agent, Actor)
     guide = env.expert() if agent is None or settings.actor == "expert" else agent
     straying = {"noisy": NoisyActor, "near-miss": NearMissActor}.get(settings.actor or "")
     return straying(guide, settings.noise) if straying else guide

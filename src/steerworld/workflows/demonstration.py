@@ -14,7 +14,7 @@ from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Actor, Environment
-from steerworld.core.records import require_range
+from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
@@ -52,13 +52,14 @@ class DemoSettings:
         )
     )
     refresh: RefreshSettings = field(default_factory=RefreshSettings)
-    evaluation: EvalSettings = field(default_factory=EvalSettings)
+    evaluation: EvalSettings = field(default_factory=lambda: EvalSettings(variations=False))
     hold_out: int = 0
     """Keep this many training tasks out of every stage and score on them, so that tuning never sees validation."""
     seed: int = 0
     """Added to the seed of every stage but evaluation."""
 
     def __post_init__(self) -> None:
+        check_types(self)
         require_range(self, 1, "demonstrations")
         require_range(self, 0, "policy_episodes", "near_miss_episodes", "noisy_episodes", "hold_out")
         some = self.policy_episodes + self.near_miss_episodes + self.noisy_episodes > 0

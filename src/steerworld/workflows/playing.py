@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment
 from steerworld.core.seeds import keyed_random
@@ -16,6 +17,7 @@ def play(
 
     Without `task`, the seed picks one from `split`.
     """
+    require(not isinstance(actions, str), "actions is one string; give a list of them.")
     source = make_env(env)
     task_id = keyed_random("play", seed).choice(source.task_ids(split)) if task is None else task
     [(session, feedback)] = source.reset([source.task(task_id)], [seed])

@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from steerworld.agent.grpo import GrpoSettings, train_grpo
 from steerworld.agent.policy import Policy, PolicyConfig, load_agent
+from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment
@@ -18,6 +20,7 @@ from steerworld.models.store import new_model
 from steerworld.training.run import Run, check_free
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.refreshing import PARTS, Refresher, RefreshSettings
+from steerworld.world.model import WorldModel
 from steerworld.world.simulator import Simulator
 
 
@@ -28,6 +31,14 @@ def _untrained(env: Environment, task_ids: Sequence[str], seed: int) -> Policy:
     tasks = [env.task(task_id) for task_id in task_ids[:500]]
     texts = [text for task in tasks for text in (task.opening, *spec_parts(task.spec.for_agent()).values())]
     return Policy(new_model("compact", CompactSettings(), texts, seed), PolicyConfig(context=2048, max_tokens=16))
+
+
+def _require_trainable(simulator: Simulator, task_ids: Sequence[str], out: Path) -> None:
+    require_goals(map(simulator.task, task_ids[:1]))
+    if isinstance(world := simulator._world, WorldModel) and world._source:
+        home = Path(world._source).expanduser().resolve()
+        taken = home in (out.resolve(), (out / "model").resolve(), (out / "checkpoint").resolve())
+        require(not taken, f"{out} holds the world that this run uses; choose another folder for the agent.")
 
 
 def train_agent(
@@ -51,6 +62,8 @@ def train_agent(
     require(isinstance(source, Simulator) or not refresh.rounds, "There is no world to refresh; add --world DIR.")
     require(bool(refresh.rounds) or world_data is None, "The world's data is only for refreshing; add refresh rounds.")
     ids = source.task_ids(settings.split) if task_ids is None else task_ids
+    if isinstance(source, Simulator):
+        _require_trainable(source, ids, folder)
     policy = _untrained(source, ids, settings.seed) if init is None else load_agent(init)
     simulator = source._describe() if isinstance(source, Simulator) else None
     inputs = {"environment": source.name, "init": init and str(init), "simulator": simulator}
@@ -65,7 +78,6 @@ def train_agent(
         run = Run(folder, "agent train", settings, inputs)
         summary = train_grpo(source, policy, ids, settings, run)
     if not summary["updates"]:
-        warnings.warn(
-            "No group had differing rewards, so the agent is unchanged; give it a better start.", stacklevel=2
-        )
+        summary["warnings"].append("No group had differing rewards, so the agent is unchanged; give it a better start.")
+        warnings.warn(summary["warnings"][-1], stacklevel=2)
     return run.finish(summary, policy._save)

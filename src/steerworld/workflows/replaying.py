@@ -9,6 +9,7 @@ from steerworld.core.protocols import Environment
 from steerworld.core.seeds import derive_seed
 from steerworld.core.types import Episode, Feedback, Json
 from steerworld.data.episodes import EpisodeSource, gather_episodes
+from steerworld.envs.logged import LoggedTasks
 from steerworld.training.progress import tracked
 from steerworld.workflows.environments import make_env
 
@@ -65,10 +66,12 @@ def _play(env: Environment, episodes: Sequence[Episode]) -> Iterator[_Replay]:
 def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Json]:
     """Success as simulated and as replayed, and each false win with the step where the two part."""
     real, logs = make_env(env), gather_episodes(episodes)
-    require(not real.simulated, "Replay needs the real environment; give it without a world.")
+    playable = not real.simulated and not isinstance(real, LoggedTasks)
+    require(playable, "Replay needs the real environment, without a world; give one from `steerworld env list`.")
     require(
         all(e.simulated for e in logs), "Some of these episodes are real; make simulated ones with `collect --world`."
     )
+    real.task(logs[0].task.id)  # The wrong environment should be refused before any progress is shown.
     played = list(tracked(_play(real, logs), "Replaying", len(logs)))
     scored = [one for one in played if one.answers[-1].outcome != "errored"]
     require(bool(scored), f"No episode could be replayed ({played[0].answers[-1].error}); mend that first.")

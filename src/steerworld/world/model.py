@@ -11,7 +11,7 @@ from pathlib import Path
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import World
-from steerworld.core.records import require_range
+from steerworld.core.records import check_types, require_range
 from steerworld.core.types import Prediction, Query
 from steerworld.models.backbone import Cache
 from steerworld.models.generation import EpisodeCaches, generate
@@ -31,6 +31,7 @@ class DecodeSettings:
     threshold: float = 0.99
 
     def __post_init__(self) -> None:
+        check_types(self)
         require_range(self, 0, "threshold", most=1, strict=True)
 
 

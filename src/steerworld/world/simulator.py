@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from steerworld.checks.domains import Checks, judge, open_ledger
 from steerworld.checks.ledger import Ledger
-from steerworld.core.protocols import Actor, Environment, World
-from steerworld.core.records import require_range, to_plain
+from steerworld.core.protocols import Actor, Environment, World, require_answers, require_role
+from steerworld.core.records import check_types, require_range, to_plain
 from steerworld.core.seeds import derive_seed
 from steerworld.core.types import EpisodeKey, Feedback, Json, Prediction, Query, Review, Status, Task, Turn, Verdict
 
@@ -22,6 +22,7 @@ class SimulatorSettings:
     resample_temperature: float = 1.5
 
     def __post_init__(self) -> None:
+        check_types(self)
         require_range(self, 0, "temperature", "repairs", "resamples", "resample_temperature")
 
 
@@ -52,6 +53,8 @@ class Simulator(Environment):
     simulated = True
 
     def __init__(self, source: Environment, world: World, settings: SimulatorSettings | None = None) -> None:
+        require_role(source, Environment)
+        require_role(world, World)
         self.name = source.name
         self._source, self._world, self._settings = source, world, settings or SimulatorSettings()
 
@@ -108,6 +111,7 @@ class Simulator(Environment):
     def _try(self, requests: list[tuple[_Attempt, Query]], status: Status) -> None:
         """Asks the world once for all the requests. An attempt keeps the first answer that passes."""
         predictions: list[Prediction] = self._world.predict([query for _, query in requests]) if requests else []
+        require_answers(predictions, Prediction, len(requests), self._world)
         for (attempt, query), prediction in zip(requests, predictions, strict=True):
             if attempt.status != "rejected":
                 continue

@@ -16,8 +16,8 @@ from steerworld.training.run import Run
 from steerworld.training.supervised import Example, FitSettings, SupervisedSettings, fit, next_token_example
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
-from steerworld.world.rendering import Objective, WorldConfig, WorldView, texts_shown
 from steerworld.world.relabelling import Relabelling
+from steerworld.world.rendering import Objective, WorldConfig, WorldView, texts_shown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,9 @@ class WorldSettings(SupervisedSettings):
         require_range(self, 2, "max_tokens")
         require_range(self, 0, "whole_rate", "pin_rate", "relabel_rate", most=1)
         fits = bool(self.block_sizes) and all(0 < size <= self.context for size in self.block_sizes)
-        require(fits, "block_sizes must list sizes from 1 to the context; give, say, [4, 8].")
+        require(
+            fits, f"block_sizes {list(self.block_sizes)} must be from 1 to the context, {self.context}; change either."
+        )
 
 
 class Log(NamedTuple):
