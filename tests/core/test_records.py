@@ -17,7 +17,7 @@ def test_a_nested_change_keeps_the_other_values():
         ({"seed": "3"}, "seed must be a whole number"),
         ({"seed": True}, "seed must be a whole number"),
         ({"grpo": {"kl": float("nan")}}, "grpo.kl must be a number"),
-        ({"grpo": 3}, "grpo must be a table"),
+        ({"grpo": 3}, "grpo must be keys and values"),
         ({"grpo": {"group": 1}}, "group is 1; give a value that is at least 2"),
         ({"world": {"objective": "difusion"}}, "did you mean 'diffusion'"),
         ({"world": {"block_sizes": [4, "8"]}}, r"block_sizes\[1\] must be a whole number"),

@@ -74,7 +74,7 @@ GOOD = {"version": 1, "task": {"id": "t", "spec": {}}, "steps": [], "outcome": "
         ('{"version": 1, "ta', "is not JSON"),
         ("[" * 100_000, "too deep"),
         ("[]", "not a JSON object"),
-        (json.dumps({"messages": []}), 'no valid "version"'),
+        (json.dumps({"messages": []}), 'no "version"'),
         (json.dumps(GOOD | {"version": 2}), "upgrade steerworld"),
         (json.dumps(GOOD | {"outcome": "won"}), "Unknown outcome 'won'"),
         (json.dumps(GOOD | {"steps": [{"action": {"text": "a"}}]}), r"steps\[0\].observation' is missing"),
