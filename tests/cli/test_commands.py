@@ -98,6 +98,11 @@ def test_a_mistake_is_one_line_and_leaves_nothing_behind(cli, tmp_path, line, me
     assert not list(tmp_path.iterdir())
 
 
+def test_a_pasted_no_break_space_is_a_space():
+    typed = "go to\xa0sofa 1\n".encode()
+    assert b"You arrive" in process("-m", "steerworld", "play", "household", "--task", "valid/0", typed=typed).stdout
+
+
 def test_play_answers_each_piped_line():
     typed = "inventory\r\n\r\nfly away\r\n".encode("utf-8-sig")
     out = process("-m", "steerworld", "play", "household", "--task", "valid/0", "--json", typed=typed).stdout

@@ -109,3 +109,11 @@ def test_a_file_survives_a_refused_or_failed_write(tmp_path, episodes):
         sw.write_episodes(path, failing(), overwrite=True)
     assert list(sw.read_episodes(path)) == episodes[:1]
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_whole_numbers_written_with_a_point_are_the_same(tmp_path):
+    step = sw.Step(action=sw.Action(text="a", tokens=(7,)), observation="b")
+    episode = sw.Episode(task=sw.Task(id="t", spec=sw.Spec()), steps=(step,), outcome="failure")
+    sw.write_episodes(tmp_path / "a", [episode])
+    (tmp_path / "b").write_text((tmp_path / "a").read_text().replace(":1,", ":1.0,").replace("[7]", "[7.0]"))
+    assert repr(list(sw.read_episodes(tmp_path / "b"))) == repr([episode])

@@ -13,7 +13,7 @@ _LONGEST_ACTION = 100_000
 
 
 def typed_actions(*, prompt: bool) -> Iterator[str]:
-    """Standard input, one action a line. Blank lines are skipped."""
+    """Standard input, one action a line. Blank lines are skipped, and a pasted no-break space is a space."""
 
     def ask() -> None:
         if prompt and sys.stdin.isatty():
@@ -26,7 +26,7 @@ def typed_actions(*, prompt: bool) -> Iterator[str]:
                 len(line.rstrip("\n")) <= _LONGEST_ACTION,
                 f"An action is past {_LONGEST_ACTION} characters; shorten it.",
             )
-            if action := line.strip():
+            if action := line.replace("\xa0", " ").strip():
                 if prompt and not sys.stdin.isatty():
                     print(f"> {printable(action)}")
                 yield action

@@ -64,7 +64,7 @@ def write_json(path: Path, value: Json) -> None:
 
 
 def check_version(found: Json, newest: int, where: str) -> None:
-    if type(found) is not int or found < 1:
+    if type(found) not in (int, float) or not found >= 1 or found % 1:
         raise SteerworldError(f'{where} has no valid "version"; check that steerworld wrote it.')
     if found > newest:
         raise SteerworldError(

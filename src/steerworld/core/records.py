@@ -97,6 +97,8 @@ def _reader(kind: Any) -> _Reader:
             return value
         if kind is float and type(value) is int and abs(value) < 1e300:
             return float(value)
+        if kind is int and type(value) is float and value.is_integer():
+            return int(value)
         if type(value) is not kind or (kind is float and not math.isfinite(value)):
             raise _wrong(where, _WORDS[kind], value)
         return value
