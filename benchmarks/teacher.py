@@ -36,6 +36,7 @@ class Study:
             self.parts |= {
                 f"world-{seed}": lambda folder, seed=seed: self.world(folder, seed),
                 f"simulated-{seed}": lambda folder, seed=seed: self.simulated(folder, seed),
+                f"further-{seed}": lambda folder, seed=seed: self.further(folder, seed),
                 f"real-{seed}": lambda folder, seed=seed: self.grpo(folder, self.real, seed),
                 f"real-third-{seed}": lambda folder, seed=seed: self.grpo(folder, self.real, seed, share=1 / 3),
             }
@@ -144,6 +145,21 @@ class Study:
             "fidelity": sw.evaluate_world(world, folder / "valid.jsonl.gz"),
         }
 
+    def further(self, folder, seed):
+        """Simulated updates cost no real steps, so this takes a third as many again, with one small refresh."""
+        spent = self.result(f"simulated-{seed}")["real_steps"]
+        world = sw.load_world(self.out / f"world-{seed}", RECIPE.decoding)
+        run = sw.train_agent(
+            sw.Simulator(self.real, world, RECIPE.simulator),
+            folder,
+            replace(RECIPE.grpo, seed=seed + len(SEEDS), iterations=RECIPE.grpo.iterations // 3),
+            init=self.out / f"simulated-{seed}",
+            task_ids=self.train,
+            refresh=sw.RefreshSettings(rounds=1, episodes=60, steps=100),
+            overwrite=True,
+        )
+        return run | self.success(folder) | {"real_steps": spent + run["real_steps"]}
+
     def no_facts(self, folder):
         self.result("world-0")
         train_unaided(self.files("world-0"), folder / "world", RECIPE.world)
@@ -175,9 +191,15 @@ def headline(results):
         "simulated_gain": simulated - start,
         "real_gain": curve[-1][1] - start,
         "share_of_real_gain": (simulated - start) / (curve[-1][1] - start),
-        "simulated_real_steps": mean("simulated", "real_steps"),
         "real_curve": curve,
-        "real_steps_for_the_same_success": steps_needed(curve, simulated),
+        **{
+            name: {
+                "success": mean(name, "success"),
+                "real_steps": mean(name, "real_steps"),
+                "real_grpo_steps_for_that_success": steps_needed(curve, mean(name, "success")),
+            }
+            for name in ("simulated", "further")
+        },
     }
 
 
@@ -190,7 +212,7 @@ def main():
     for part in sys.argv[2:] or study.parts:
         study.result(part)
     results = {part: study.result(part) for part in study.parts if (study.out / f"{part}.json").exists()}
-    if all(f"{name}-{seed}" in results for name in ("simulated", "real", "real-third") for seed in SEEDS):
+    if all(f"{name}-{seed}" in results for name in ("further", "real", "real-third") for seed in SEEDS):
         results["headline"] = headline(results)
     print(json.dumps(results, indent=2))
 
