@@ -46,7 +46,8 @@ class CompactSettings:
 
 
 def _norm(x: Tensor) -> Tensor:
-    return F.rms_norm(x, x.shape[-1:], eps=1e-6)
+    """RMS norm. torch's own is not fused on a CPU, and takes more passes over x than this does."""
+    return x * (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() / x.shape[-1] + 1e-6).rsqrt()
 
 
 def _linear(inputs: int, outputs: int, *, zero: bool = False) -> nn.Linear:
@@ -90,7 +91,7 @@ class _Layer(nn.Module):
         if last:
             x, q = x[batch.outputs], q[batch.outputs]
         x = x + self.out(batch.attend(q, k, v.squeeze(1), _SCALE, outputs_only=last).flatten(1))
-        hidden = F.relu(self.up(_norm(x)))
+        hidden = self.up(_norm(x)).relu_()
         result: Tensor = x + self.down(hidden * hidden)
         return result
 
