@@ -47,7 +47,8 @@ class CompactSettings:
 
 def _norm(x: Tensor) -> Tensor:
     """RMS norm. torch's own is not fused on a CPU, and takes more passes over x than this does."""
-    return x * (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() / x.shape[-1] + 1e-6).rsqrt()
+    length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return x * (length.square() / x.shape[-1] + 1e-6).rsqrt()
 
 
 def _linear(inputs: int, outputs: int, *, zero: bool = False) -> nn.Linear:
