@@ -122,11 +122,11 @@ class Study:
         run = sw.train_agent(env, folder, settings, init=self.start, task_ids=self.train, overwrite=True)
         return {key: run[key] for key in ("updates", "real_steps", "seconds", "warnings")} | self.success(folder)
 
-    def simulated(self, folder, seed, checks="all", world=None):
+    def simulated(self, folder, seed, checks="all", world=None, share=1):
         data = self.result(f"world-{seed}")["real_steps"]
         world = world or sw.load_world(self.out / f"world-{seed}", RECIPE.decoding)
         simulator = sw.Simulator(self.real, world, replace(RECIPE.simulator, checks=checks))
-        result = self.grpo(folder, simulator, seed)
+        result = self.grpo(folder, simulator, seed, share)
         logged = [json.loads(line)["rejected_episodes"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
         quarters = [logged[n * len(logged) // 4 : (n + 1) * len(logged) // 4] for n in range(4)]
         return (
@@ -161,9 +161,12 @@ class Study:
         return run | self.success(folder) | {"real_steps": spent + run["real_steps"]}
 
     def no_facts(self, folder):
+        """A third of the iterations, since repairing and resampling so poor a world makes each several times slower."""
         self.result("world-0")
-        train_unaided(self.files("world-0"), folder / "world", RECIPE.world)
-        return self.simulated(folder, 0, world=Unaided(sw.load_world(folder / "world", RECIPE.decoding)))
+        if not (folder / "world" / "summary.json").exists():
+            train_unaided(self.files("world-0"), folder / "world", RECIPE.world)
+        world = Unaided(sw.load_world(folder / "world", RECIPE.decoding))
+        return self.simulated(folder, 0, world=world, share=1 / 3)
 
     def cloning(self, folder):
         """The demonstrations and the wins in the world's data, for as many steps as the clone and the world had."""
