@@ -129,18 +129,10 @@ class Study:
         result = self.grpo(folder, simulator, seed, share)
         logged = [json.loads(line)["rejected_episodes"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
         quarters = [logged[n * len(logged) // 4 : (n + 1) * len(logged) // 4] for n in range(4)]
-        return (
-            result
-            | self.audit(folder, world, simulator)
-            | {
-                "real_steps": result["real_steps"] + data,
-                "rejected": statistics.fmean(logged),
-                "rejected_by_quarter": [statistics.fmean(quarter) for quarter in quarters],
-            }
-        )
-
-    def audit(self, folder, world, simulator):
-        return {
+        return result | {
+            "real_steps": result["real_steps"] + data,
+            "rejected": statistics.fmean(logged),
+            "rejected_by_quarter": [statistics.fmean(quarter) for quarter in quarters],
             "replay": sw.replay(self.validate(folder, simulator), self.real),
             "fidelity": sw.evaluate_world(world, folder / "valid.jsonl.gz"),
         }

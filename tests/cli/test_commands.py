@@ -50,6 +50,8 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
 
     assert answer("collect household --world world --episodes 2 --max-steps 2 --out c.jsonl")["real_steps"] == 0
     refreshing = "--refresh-rounds 1 --refresh-episodes 2 --set refresh.steps=1 --iterations 2 --max-steps 2"
+    other = [replace(e, environment="other") for e in sw.read_episodes(tmp_path / "b.jsonl.gz")]
+    sw.write_episodes(tmp_path / "d.jsonl", other)
     for line, shown in [
         ("replay c.jsonl household", "replayed success"),
         ("world eval world --data b.jsonl.gz --mistakes 1", "Mistake 1"),
@@ -60,8 +62,6 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
             "Held out",
         ),
     ]:
-        other = [replace(e, environment="other") for e in sw.read_episodes(tmp_path / "b.jsonl.gz")]
-        sw.write_episodes(tmp_path / "d.jsonl", other, overwrite=True)
         assert shown in cli(line)[1]
     assert "holds the world" in cli("agent train household --world world --init clone --out world --overwrite")[2]
     (tmp_path / "empty.jsonl").touch()
