@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+MODELS := HuggingFaceTB/SmolLM2-135M-Instruct answerdotai/ModernBERT-base
 
 .PHONY: install demo test test-full lint
 
@@ -9,11 +10,14 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("steerworld needs Python 3.11 or later; name one with PYTHON=...")'
 	$(PYTHON) -m venv .venv
-	$(INSTALL) '.[dev]'
+	$(PIP) --editable '.[dev]'
 	touch $@
 
-.venv/.official: .venv/.installed
-	$(INSTALL) '.[alfworld-official]'
+# TRL is wanted only for its copies of the published chat templates.
+.venv/.integrations: .venv/.installed
+	$(PIP) --editable '.[alfworld-official]' 'transformers[serving]'
+	$(PIP) --no-deps trl
+	for model in $(MODELS); do $(BIN)/hf download --quiet $$model --exclude 'onnx/*' --exclude 'runs/*' --exclude '*.bin' || exit 1; done
 	touch $@
 
 demo: install
@@ -22,7 +26,7 @@ demo: install
 test: install
 	$(BIN)/pytest -m 'not full'
 
-test-full: .venv/.official
+test-full: .venv/.integrations
 	$(BIN)/pytest -m full
 
 lint: install

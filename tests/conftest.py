@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import steerworld as sw
 from steerworld.models.store import new_model
 
 from helpers import TINY, household_episodes, scramble, texts_of
+from serving import Server
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 torch.set_num_threads(1)
@@ -36,25 +38,17 @@ def episodes():
 
 
 @pytest.fixture(scope="session")
-def qwen_folder(tmp_path_factory, episodes):
-    """A Qwen3 with random weights and a byte-level tokenizer, saved as a published checkpoint would be."""
-    from tokenizers import ByteLevelBPETokenizer
-    from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
+def tiny(tmp_path_factory):
+    """Gives the folder of a family's tiny checkpoint."""
+    import checkpoints
 
-    folder, bpe = tmp_path_factory.mktemp("qwen3"), ByteLevelBPETokenizer()
-    bpe.train_from_iterator(texts_of(episodes), vocab_size=600, show_progress=False)
-    bpe.save(str(folder / "tokenizer.json"))
-    PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json")).save_pretrained(folder)
-    torch.manual_seed(0)
-    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
-    config = Qwen3Config(vocab_size=600, num_attention_heads=4, num_key_value_heads=2, **shape)
-    Qwen3ForCausalLM(config).save_pretrained(folder)
-    return str(folder)
+    return cache(lambda family: checkpoints.save(tmp_path_factory.mktemp(family), family))
 
 
-@pytest.fixture(params=["compact", "qwen3"])
-def model_name(request):
-    return "compact" if request.param == "compact" else request.getfixturevalue("qwen_folder")
+@pytest.fixture(params=["compact", "llama"])
+def model_name(request, tiny):
+    """A test may name other families with `backbones`."""
+    return "compact" if request.param == "compact" else tiny(request.param)
 
 
 @pytest.fixture
@@ -63,3 +57,11 @@ def model(model_name, episodes):
     made = new_model(model_name, TINY, texts_of(episodes), seed=0)
     scramble(made.backbone)
     return made
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.delenv("STEERWORLD_API_KEY", raising=False)
+    started = Server()
+    yield started
+    started.stop()

@@ -1,5 +1,6 @@
 """Small environments, actors and worlds whose behaviour is plain from their code."""
 
+import pytest
 import torch
 
 import steerworld as sw
@@ -12,6 +13,17 @@ from steerworld.envs.house.game import OLD_DIALECT, Game, make_goal
 from steerworld.world.rendering import WorldConfig, texts_shown
 
 TINY = sw.CompactSettings(layers=2, width=32, heads=2)
+
+
+def backbones(*families):
+    return pytest.mark.parametrize("model_name", families, indirect=True)
+
+
+def count_passes(backbone, monkeypatch):
+    """A list that gains the layouts of each pass over a cache."""
+    passes, extend = [], backbone.extend
+    monkeypatch.setattr(backbone, "extend", lambda layouts, caches: passes.append(layouts) or extend(layouts, caches))
+    return passes
 
 
 def scramble(backbone):

@@ -9,7 +9,7 @@ from importlib import import_module
 _EXPORTS = {
     "agent.clone": "CloneSettings clone_agent",
     "agent.grpo": "GrpoSettings",
-    "agent.policy": "load_agent",
+    "agent.loading": "AgentSettings load_agent",
     "core.errors": "Outage SteerworldError",
     "core.protocols": "Actor Environment World",
     "core.types": "Action Directive Episode Feedback Prediction Query Review Spec Step Task Tool Turn Verdict View",
@@ -18,6 +18,7 @@ _EXPORTS = {
     "evaluation.fidelity": "evaluate_world",
     "evaluation.success": "EvalSettings evaluate_agent",
     "models.compact": "CompactSettings",
+    "models.remote.settings": "EndpointSettings",
     "training.progress": "quiet",
     "workflows.collection": "CollectSettings collect",
     "workflows.demonstration": "DemoSettings demo",
@@ -27,7 +28,9 @@ _EXPORTS = {
     "workflows.reinforcement": "train_agent",
     "workflows.replaying": "replay",
     "workflows.world_training": "train_world",
-    "world.model": "DecodeSettings load_world",
+    "world.loading": "load_world",
+    "world.model": "DecodeSettings",
+    "world.prompting": "PromptSettings",
     "world.simulator": "Simulator SimulatorSettings",
     "world.train": "WorldSettings",
 }

@@ -2,7 +2,8 @@
 from steerworld.agent.clone import CloneSettings as CloneSettings
 from steerworld.agent.clone import clone_agent as clone_agent
 from steerworld.agent.grpo import GrpoSettings as GrpoSettings
-from steerworld.agent.policy import load_agent as load_agent
+from steerworld.agent.loading import AgentSettings as AgentSettings
+from steerworld.agent.loading import load_agent as load_agent
 from steerworld.core.errors import Outage as Outage
 from steerworld.core.errors import SteerworldError as SteerworldError
 from steerworld.core.protocols import Actor as Actor
@@ -29,6 +30,7 @@ from steerworld.evaluation.fidelity import evaluate_world as evaluate_world
 from steerworld.evaluation.success import EvalSettings as EvalSettings
 from steerworld.evaluation.success import evaluate_agent as evaluate_agent
 from steerworld.models.compact import CompactSettings as CompactSettings
+from steerworld.models.remote.settings import EndpointSettings as EndpointSettings
 from steerworld.training.progress import quiet as quiet
 from steerworld.workflows.collection import CollectSettings as CollectSettings
 from steerworld.workflows.collection import collect as collect
@@ -41,8 +43,9 @@ from steerworld.workflows.refreshing import RefreshSettings as RefreshSettings
 from steerworld.workflows.reinforcement import train_agent as train_agent
 from steerworld.workflows.replaying import replay as replay
 from steerworld.workflows.world_training import train_world as train_world
+from steerworld.world.loading import load_world as load_world
 from steerworld.world.model import DecodeSettings as DecodeSettings
-from steerworld.world.model import load_world as load_world
+from steerworld.world.prompting import PromptSettings as PromptSettings
 from steerworld.world.simulator import Simulator as Simulator
 from steerworld.world.simulator import SimulatorSettings as SimulatorSettings
 from steerworld.world.train import WorldSettings as WorldSettings

@@ -7,7 +7,8 @@ import torch
 
 import steerworld as sw
 from steerworld.agent.grpo import clipped_loss, group_advantages, kl_estimate, make_rows
-from steerworld.agent.policy import Policy, PolicyConfig
+from steerworld.agent.policy import Policy
+from steerworld.agent.scripts import PolicyConfig
 from steerworld.envs.actors import NoisyActor
 
 from helpers import KITCHEN_WIN, TINY, Doors, Kitchen, Script, TextWorld, run, truthful

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -6,9 +7,10 @@ from torch.testing import assert_close
 
 import steerworld as sw
 from steerworld.agent.grpo import action_logprobs, make_rows
-from steerworld.agent.policy import Policy, PolicyConfig
+from steerworld.agent.policy import Policy
+from steerworld.agent.scripts import PolicyConfig
 
-from helpers import run
+from helpers import backbones, count_passes, run
 
 HOUSEHOLD = sw.make_env("household")
 
@@ -19,21 +21,59 @@ def with_rewards(episodes):
     return [replace(first, steps=(*first.steps[:-1], replace(first.steps[-1], reward=1.0))), *rest]
 
 
-@pytest.mark.parametrize("spare", [4000, 40])
+def played_rows(model, **config):
+    """A group's actions and training rows, once it is shown that the trainer's odds are the sampler's."""
+    policy = Policy(model, PolicyConfig(**{"context": 4096, "max_tokens": 6} | config), temperature=0.8)
+    group = with_rewards(run(HOUSEHOLD, policy, ["train/0"] * 3, max_steps=6, keep_actions=True))
+    rows = make_rows(policy, group, sw.GrpoSettings())
+    steps = [step for episode in group for step in episode.steps]
+    assert [t for row in rows for t in row.example.targets] == [t for step in steps for t in step.action.tokens]
+    sampled = torch.tensor([logprob for step in steps for logprob in step.action.logprobs])
+    assert_close(action_logprobs(model.backbone, rows, 0.8), sampled, atol=5e-4, rtol=1e-4)
+    return steps, rows
+
+
+@backbones("compact", "llama", "qwen3", "mistral", "lfm2")
+@pytest.mark.parametrize("spare", [600, 48])
 def test_sampler_and_trainer_agree_and_observations_carry_no_loss(model, spare):
     task = HOUSEHOLD.task("train/0")
     probe = Policy(model, PolicyConfig(context=4096, max_tokens=6))
-    header = len(probe._render(task.spec, task.opening, (), ask=True)[0].tokens)
-    policy = Policy(model, PolicyConfig(context=header + spare, max_tokens=6), temperature=0.8)
-    group = with_rewards(run(HOUSEHOLD, policy, ["train/0"] * 3, max_steps=10))
-    rows = make_rows(policy, group, sw.GrpoSettings())
-    assert (len(rows) == 3) == (spare == 4000)
-    actions = [step.action for episode in group for step in episode.steps]
-    assert [t for row in rows for t in row.example.targets] == [t for action in actions for t in action.tokens]
+    header = len(probe._script.prompt(sw.View(spec=task.spec.for_agent(), opening=task.opening)))
+    steps, rows = played_rows(model, context=header + spare)
+    assert max(position for row in rows for position in row.example.layout.positions) < header + spare
+    assert spare < 600 or len(rows) == 3
     # Random ids seldom survive a round trip through text, so this would fail if the trainer tokenised again.
-    assert any(model.tokenizer.encode(action.text) != action.tokens[: len(action.tokens)] for action in actions)
-    sampled = torch.tensor([logprob for action in actions for logprob in action.logprobs])
-    assert_close(action_logprobs(model.backbone, rows, 0.8), sampled, atol=5e-4, rtol=1e-4)
+    assert any(model.tokenizer.encode(step.action.text) != step.action.tokens[:6] for step in steps)
+
+
+@backbones("compact", "qwen3", "mistral")
+def test_restricted_decoding_takes_valid_actions_and_is_trained_as_it_was_sampled(model):
+    steps, rows = played_rows(model, restrict_actions=True)
+    assert all(step.action.text in step.actions for step in steps)
+    assert len({step.action.text for step in steps}) > 1
+    free = action_logprobs(model.backbone, [row._replace(allowed=()) for row in rows], 0.8)
+    assert free.sum() < sum(sum(row.sampled_logprobs) for row in rows) - 10
+
+
+@backbones("compact", "lfm2")
+def test_valid_actions_are_listed_in_the_latest_turn_alone(model):
+    played_rows(model, list_actions=True)
+    step = sw.Step(action=sw.Action(text="wait"), observation="Later.", actions=("OLD",))
+    view = sw.View(spec=sw.Spec(), opening="Now.", steps=(step,), actions=("NEW", "NEWER"))
+    for listed in (False, True):
+        policy = Policy(model, PolicyConfig(context=999, max_tokens=4, list_actions=listed))
+        text = model.tokenizer.decode(policy._script.prompt(view))
+        assert ("NEWER" in text, "OLD" in text) == (listed, False)
+    with pytest.warns(UserWarning, match="gives no valid actions"):
+        policy.act([replace(view, actions=None)])
+
+
+@backbones("compact", "llama")
+def test_no_turn_reads_its_history_again(model, monkeypatch):
+    policy, passes = Policy(model, PolicyConfig(context=4096, max_tokens=4)), count_passes(model.backbone, monkeypatch)
+    [episode] = run(HOUSEHOLD, policy, ["train/0"], max_steps=12)
+    [window] = policy._windows(episode)
+    assert sum(len(layout) for layouts in passes for layout in layouts) == len(window.tokens) - 1
 
 
 def test_an_episode_does_not_depend_on_its_batch(model):
@@ -51,9 +91,9 @@ def test_an_episode_does_not_depend_on_its_batch(model):
 def test_a_history_past_the_context_limit_keeps_the_task_and_the_latest_turns(model):
     steps = [sw.Step(action=sw.Action(text=f"act {n}!"), observation=f"saw {n}!") for n in range(100)]
     spec = sw.Spec(task="THE TASK", state="SECRET", directives=(sw.Directive(kind="SECRET"),))
-    policy = Policy(model, PolicyConfig(context=160, max_tokens=16))
-    prompt = policy._render(spec, "THE OPENING", steps, ask=True)[-1].tokens
+    policy = Policy(model, PolicyConfig(context=260, max_tokens=16))
+    prompt = policy._script.prompt(sw.View(spec=spec.for_agent(), opening="THE OPENING", steps=tuple(steps)))
     text = model.tokenizer.decode(prompt)
-    assert len(prompt) <= 160 - 16
-    assert text.startswith("THE TASKTHE OPENING") and text.endswith("act 98!saw 98!act 99!saw 99!")
+    assert len(prompt) <= 260 - 16
+    assert re.search("(?s)THE TASK.*THE OPENING.*act 98!.*saw 98!.*act 99!.*saw 99!", text)
     assert "act 0!" not in text and "SECRET" not in text

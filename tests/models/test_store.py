@@ -4,11 +4,9 @@ import pytest
 import torch
 
 import steerworld as sw
-from steerworld.agent.policy import PolicyConfig
+from steerworld.agent.scripts import PolicyConfig
 from steerworld.models.layout import Layout
-from steerworld.models.store import load_model, new_model, save_model
-
-from helpers import TINY
+from steerworld.models.store import load_model, save_model
 
 CONFIG = PolicyConfig(context=99, max_tokens=9)
 
@@ -22,7 +20,7 @@ def test_a_saved_model_is_the_same_model_and_holds_no_pickle(model, tmp_path):
     assert loaded.tokenizer.markers == model.tokenizer.markers
     assert loaded.tokenizer.encode("go to fridge 1") == tuple(layout.tokens)
     assert torch.equal(loaded.backbone([layout]), model.backbone([layout]))
-    assert {path.suffix for path in (tmp_path / "model").iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in (tmp_path / "model").iterdir()} - {".jinja"} == {".json", ".safetensors"}
 
 
 def test_a_wrong_newer_or_damaged_model_is_named(model, tmp_path):
@@ -32,15 +30,9 @@ def test_a_wrong_newer_or_damaged_model_is_named(model, tmp_path):
     save_model(folder, model, "agent", CONFIG)
     with pytest.raises(sw.SteerworldError, match="holds the agent"):
         sw.load_world(folder)
-    next(folder.glob("*.safetensors")).write_bytes(b"not weights")
-    with pytest.raises(sw.SteerworldError, match="damaged"):
+    next(folder.glob("[mw]*.safetensors")).write_bytes(b"not weights")
+    with pytest.raises(sw.SteerworldError, match=r"damaged|Cannot load the model in"):
         sw.load_agent(folder)
     (folder / "steerworld.json").write_text(json.dumps({"version": 99}))
     with pytest.raises(sw.SteerworldError, match="upgrade"):
         sw.load_agent(folder)
-
-
-def test_a_family_that_could_leak_between_blocks_is_refused(tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "lfm2"}))
-    with pytest.raises(sw.SteerworldError, match="is a lfm2 model"):
-        new_model(str(tmp_path), TINY, [], 0)

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steerworld.models.pretrained import load_pretrained
 from steerworld.models.tokenizer import PhraseTokenizer
 
 from helpers import texts_of
@@ -49,8 +48,3 @@ def test_training_is_repeatable_and_saving_changes_nothing(tokenizer, episodes, 
     PhraseTokenizer.train(texts_of(episodes)).save(tmp_path)
     loaded = PhraseTokenizer.load(tmp_path)
     assert all(loaded.encode(text) == tokenizer.encode(text) for text in texts_of(episodes))
-
-
-def test_text_cannot_forge_a_pretrained_marker(qwen_folder):
-    _, tokenizer = load_pretrained(qwen_folder)
-    assert tokenizer.end not in tokenizer.encode("done <|steerworld_end|>")

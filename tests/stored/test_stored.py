@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 import steerworld as sw
 
 from helpers import KITCHEN_WIN, Kitchen, run
@@ -22,7 +24,9 @@ def test_episodes_open_whole():
     assert len(last.action.tokens) == len(last.action.logprobs) > 0
 
 
-def test_the_agent_still_wins_in_the_world():
-    simulator = sw.Simulator(Kitchen(), sw.load_world(FIRST / "world"))
-    [episode] = run(simulator, sw.load_agent(FIRST / "agent"), ["kitchen"])
+@pytest.mark.parametrize("stem", ["1/", "1/qwen3-"])
+def test_the_agent_still_wins_in_the_world(stem, monkeypatch):
+    monkeypatch.chdir(FIRST.parent)
+    simulator = sw.Simulator(Kitchen(), sw.load_world(f"{stem}world"))
+    [episode] = run(simulator, sw.load_agent(f"{stem}agent"), ["kitchen"])
     assert (transcript(episode), episode.outcome) == (KITCHEN_WIN, "success")

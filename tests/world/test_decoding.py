@@ -1,4 +1,6 @@
 from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,37 +9,92 @@ import steerworld as sw
 from steerworld.core.types import EpisodeKey
 from steerworld.models.layout import Layout
 from steerworld.world.model import WorldModel
-from steerworld.world.rendering import Renderer
+from steerworld.world.rendering import renderer_for
 
-from helpers import TINY, queries_of, world_config
+from helpers import backbones, count_passes, queries_of, world_config
+
+STORED = Path(__file__).parents[1] / "stored" / "1"
 
 
 def uncached(model, prompt, size, threshold, limit):
     """Block diffusion written out plainly, with the whole sequence computed again in every pass."""
-    mask, end, written = model.tokenizer.mask, model.tokenizer.end, []
-    while end not in written and len(written) < limit:
-        block = [mask] * size
-        while holes := [i for i in range(size) if block[i] == mask and end not in block[:i]]:
-            layout = Layout([*prompt, *written])
-            first = layout.add_block(block, len(layout))
-            layout.outputs = [first + hole for hole in holes]
+    tokenizer, grain = model.tokenizer, size if model.backbone.convention.block_size else 1
+    mask, tokens = tokenizer.mask, list(prompt)
+
+    def ended(stop):
+        return not tokenizer.stops.isdisjoint(tokens[len(prompt) : stop])
+
+    while not ended(None) and len(tokens) < len(prompt) + limit:
+        at = len(tokens) // grain * grain
+        tokens += [mask] * (at + size - len(tokens))
+        while holes := [i for i in range(at, at + size) if tokens[i] == mask and not ended(i)]:
+            layout = Layout(tokens[:at], grain)
+            layout.add_block(tokens[at:], at)
+            layout.outputs = holes
             odds = model.backbone([layout]).detach().exp()
-            odds[:, [token for token in model.tokenizer.markers.values() if token != end]] = 0
+            odds[:, tokenizer.controls] = 0
             confidence, best = odds.max(-1)
             for index, hole in enumerate(holes):
                 if confidence[index] >= threshold or index == confidence.argmax():
-                    block[hole] = int(best[index])
-        written += block
-    return model.tokenizer.decode(written[: written.index(end)] if end in written else written)
+                    tokens[hole] = int(best[index])
+    return tokenizer.decode(list(takewhile(lambda token: token not in tokenizer.stops, tokens[len(prompt) :]))[:limit])
 
 
+@backbones("compact", "llama", "sdar", "dream")
 @pytest.mark.parametrize(("size", "threshold"), [(4, 0.9), (8, 0.02)])
 def test_cached_denoising_equals_uncached_turn_after_turn(model, episodes, size, threshold):
-    config = world_config(max_tokens=16)
+    config = world_config(max_tokens=8)
     world = WorldModel(model, config, sw.DecodeSettings(block_size=size, threshold=threshold))
     for query in queries_of(episodes[0], key=EpisodeKey())[:3]:
-        prompt = Renderer(model.tokenizer, config).prompt(query)
-        assert world.predict([query])[0].text == uncached(model, prompt, size, threshold, 16)
+        query = replace(query, spec=sw.Spec(task="Tidy."), opening="A room.")
+        prompt = renderer_for(model.tokenizer, config).prompt(query)
+        assert world.predict([query])[0].text == uncached(model, prompt, size, threshold, 8)
+
+
+@backbones("llama", "llada")
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize(("steps", "masks"), [(1, [8]), (3, [8, 5, 2]), (20, [8, 7, 6, 5, 4, 3, 2, 1])])
+def test_fixed_steps_share_a_block_out_evenly(model, monkeypatch, steps, masks, temperature):
+    world = WorldModel(model, world_config(max_tokens=8), sw.DecodeSettings(block_size=8, steps=steps))
+    passes = count_passes(model.backbone, monkeypatch)
+    [answer] = world.predict([sw.Query(spec=sw.Spec(), action="look", temperature=temperature)])
+    assert not answer.complete
+    assert [len(layout.outputs) for [layout] in passes] == masks
+
+
+@pytest.mark.parametrize("temperature", [0, 0.7])
+@pytest.mark.parametrize("size", [1, 4, 24])
+def test_draft_and_verify_gives_the_causal_streams_answer(model, episodes, size, temperature):
+    config = world_config(max_tokens=10, block_sizes=(size,))
+    causal, verified = (WorldModel(model, config, sw.DecodeSettings(method=method)) for method in ("causal", "verify"))
+    logs = [queries_of(episodes[i], temperature=temperature, seed=i, key=EpisodeKey()) for i in range(3)]
+    for turn in range(2):
+        assert verified.predict([log[turn] for log in logs]) == causal.predict([log[turn] for log in logs])
+
+
+@pytest.mark.parametrize("temperature", [0, 3])
+def test_good_drafts_are_kept_and_save_passes(monkeypatch, temperature):
+    """A random model's drafts never hold. This one has learned, and at a high temperature some of them fail."""
+    [episode, _] = sw.read_episodes(STORED / "episodes.jsonl")
+    queries = [query for seed in range(6) for query in queries_of(episode, temperature=temperature, seed=seed)]
+    answers, rows = {}, {}
+    for method in ("causal", "verify"):
+        world = sw.load_world(STORED / "qwen3-world", sw.DecodeSettings(method=method))
+        passes = count_passes(world._model.backbone, monkeypatch)
+        answers[method], rows[method] = world.predict(queries), sum(map(len, passes))
+    assert answers["verify"] == answers["causal"]
+    assert rows["verify"] < (0.95 if temperature else 0.5) * rows["causal"]
+
+
+def test_finished_rows_leave_the_batch_and_only_masks_get_logits(monkeypatch):
+    world = sw.load_world(STORED / "qwen3-world")
+    passes = count_passes(world._model.backbone, monkeypatch)
+    world.predict(queries_of(next(sw.read_episodes(STORED / "episodes.jsonl"))))
+    sizes = [len(layouts) for layouts in passes if layouts[0].outputs]
+    assert sizes == sorted(sizes, reverse=True) and (sizes[0], sizes[-1]) == (7, 1)
+    assert {one.tokens[i] for layouts in passes for one in layouts for i in one.outputs} == {
+        world._model.tokenizer.mask
+    }
 
 
 @pytest.mark.parametrize("objective", ["diffusion", "autoregressive"])
@@ -68,54 +125,10 @@ def test_flat_logits_still_terminate(model, episodes, monkeypatch, objective, en
     assert not end_logit or not any(answer.complete for answer in answers)
 
 
-@pytest.mark.parametrize("temperature", [0, 1])
-@pytest.mark.parametrize("ending", [" is closed.", "Nothing happens.", " and a never-seen ünicorn 7!" * 3])
-def test_a_pinned_ending_is_kept(model, episodes, ending, temperature):
-    query = queries_of(episodes[0], draft=ending, hole=(0, 0), temperature=temperature)[0]
-    [answer] = WorldModel(model, world_config()).predict([query])
-    assert answer.complete and answer.text.endswith(ending)
-
-
-def test_a_repair_rewrites_only_its_hole(model, episodes):
-    draft = "You pick up the apple 1 from the fridge 1."
-    query = queries_of(episodes[0], draft=draft, hole=(draft.index("apple"), draft.index(" from")))[0]
-    [answer] = WorldModel(model, world_config()).predict([query])
-    assert answer.text != draft
-    assert answer.text.startswith("You pick up the") and answer.text.endswith(" from the fridge 1.")
-
-
-def test_the_text_before_a_pinned_ending_comes_to_agree_with_it(tmp_path):
-    """The coin is hidden, so only the ending can tell the model which way it fell."""
-    told = {" You win.": "Heads 1", " You lose.": "Tails 2 3"}
-    task = sw.Task(id="coin", spec=sw.Spec(task="Toss."))
-    steps = [sw.Step(action=sw.Action(text="toss"), observation=start + ending) for ending, start in told.items()]
-    # One of each, so that the tokenizer sees too little to merge a whole observation into one token.
-    logs = [sw.Episode(task=task, steps=(step,), outcome="failure") for step in steps]
-    sw.train_world(
-        logs, tmp_path, sw.WorldSettings(steps=400, batch_tokens=400, compact=TINY, block_sizes=(16,), pin_rate=0.7)
-    )
-    world = sw.load_world(tmp_path)
-    assert world.view == "agent"
-    for ending, start in told.items():
-        assert world.predict([sw.Query(spec=task.spec, action="toss", draft=ending)])[0].text == start + ending
-
-    # So small a model does not learn a fair coin, but its samples must follow the odds that it did learn.
-    query, tokenizer = sw.Query(spec=task.spec, action="toss", temperature=1), world._model.tokenizer
-    layout = Layout(world._renderer.prompt(query))
-    answers = [tokenizer.encode(step.observation) for step in steps]
-    fork = next(index for index, (a, b) in enumerate(zip(*answers, strict=False)) if a != b)
-    block = [*answers[0][:fork], *[tokenizer.mask] * (16 - fork)]
-    layout.outputs = [layout.add_block(block, at=len(layout)) + fork]
-    odds = world._model.backbone([layout])[0].exp().tolist()
-    tosses = [toss.text for toss in world.predict([replace(query, seed=seed) for seed in range(300)])]
-    for step, answer in zip(steps, answers, strict=True):
-        chance = odds[answer[fork]]
-        assert chance > 0.03
-        assert tosses.count(step.observation) / len(tosses) == pytest.approx(chance, rel=0.15, abs=0.06)
-
-
 def test_what_a_world_cannot_do_is_refused(model, episodes):
-    with pytest.raises(sw.SteerworldError, match="not trained on blocks of 5"):
+    with pytest.warns(UserWarning, match="not trained on blocks of 5"):
         WorldModel(model, world_config(), sw.DecodeSettings(block_size=5))
+    with pytest.raises(sw.SteerworldError, match="has no blocks"):
+        WorldModel(model, world_config(objective="autoregressive"), sw.DecodeSettings(method="verify"))
     with pytest.raises(sw.SteerworldError, match="cannot keep pinned text"):
         WorldModel(model, world_config(objective="autoregressive")).predict(queries_of(episodes[0], draft="x")[:1])

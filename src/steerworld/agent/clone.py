@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from steerworld.agent.policy import Policy, PolicyConfig
+from steerworld.agent.policy import Policy
+from steerworld.agent.scripts import PolicyConfig
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.records import require_range
 from steerworld.core.types import Action, Episode, Json
 from steerworld.data.episodes import EpisodeSource, gather_episodes
 from steerworld.models.prompts import spec_parts
-from steerworld.models.store import new_model
+from steerworld.models.store import new_model, require_apart
 from steerworld.training.run import Run, check_free
 from steerworld.training.supervised import SupervisedSettings, fit, next_token_example
 
@@ -20,6 +21,9 @@ class CloneSettings(SupervisedSettings):
     steps: int = 300
     successes_only: bool = True
     max_tokens: int = 256
+    thinking: bool = False
+    """Imitate the logs' thinking too, and let the agent think."""
+    list_actions: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,7 +39,12 @@ def _texts(episode: Episode) -> Iterator[str]:
 
 def _as_text(episode: Episode) -> Episode:
     """Ids in a log belong to the tokenizer of whoever acted, so only the text is of use here."""
-    return replace(episode, steps=tuple(replace(step, action=Action(text=step.action.text)) for step in episode.steps))
+    return replace(
+        episode,
+        steps=tuple(
+            replace(step, action=Action(text=step.action.text, thinking=step.action.thinking)) for step in episode.steps
+        ),
+    )
 
 
 def clone_agent(
@@ -45,9 +54,23 @@ def clone_agent(
     settings, folder = settings or CloneSettings(), check_free(out, overwrite)
     logs = [_as_text(e) for e in gather_episodes(episodes) if e.outcome == "success" or not settings.successes_only]
     require(bool(logs), "None of these episodes is a success; collect some, or set successes_only to false.")
-    model = new_model(settings.model, settings.compact, (text for log in logs for text in _texts(log)), settings.seed)
-    lengths = [len(model.tokenizer.encode(step.action.text)) + 1 for log in logs for step in log.steps]
-    config = PolicyConfig(context=settings.context, max_tokens=min(2 * max(lengths), settings.max_tokens))
+    require(
+        not settings.list_actions or any(step.actions for log in logs for step in log.steps),
+        "These episodes hold no valid actions to list; collect them with --keep-actions.",
+    )
+    texts = (text for log in logs for text in _texts(log))
+    model = new_model(settings.model, settings.compact, texts, settings.seed, "agent", settings._tuning)
+    require_apart(model.backbone, folder)
+    config = PolicyConfig(
+        context=model.within(settings.context),
+        max_tokens=settings.max_tokens,
+        thinking=settings.thinking,
+        list_actions=settings.list_actions,
+    )
+    script = Policy(model, config)._script
+    lengths = [len(script.answer(log.task.spec, step.action)) for log in logs for step in log.steps]
+    if not settings.thinking:  # A model's own thinking may be far longer than any in the logs.
+        config = replace(config, max_tokens=min(2 * max(lengths), settings.max_tokens))
     policy = Policy(model, config)
     windows = [window for log in logs for window in policy._windows(log)]
     run = Run(folder, "agent clone", settings)

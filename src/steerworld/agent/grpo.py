@@ -8,7 +8,6 @@ Departures from the original (Shao et al., 2024):
 - A rejected episode counts as a failure. Were it dropped, the agent would learn to go where the world is wrong.
 """
 
-import copy
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,11 +24,12 @@ from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
 from steerworld.core.protocols import Environment
-from steerworld.core.records import check_types, require_range
+from steerworld.core.records import require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.models.backbone import Backbone
-from steerworld.models.generation import tempered
+from steerworld.models.generation import Allowed, restricted, tempered
+from steerworld.models.uses import LoraSettings
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
 from steerworld.training.run import Run
@@ -39,7 +39,7 @@ _PASS_TOKENS = 3072
 
 
 @dataclass(frozen=True, kw_only=True)
-class GrpoSettings:
+class GrpoSettings(LoraSettings):
     iterations: int = 60
     tasks: int = 8
     group: int = 8
@@ -60,7 +60,7 @@ class GrpoSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_types(self)
+        super().__post_init__()
         require_range(self, 1, "iterations", "tasks", "minibatches", "max_steps")
         require_range(self, 2, "group")
         require_range(self, 0, "learning_rate", "temperature", "clip", strict=True)
@@ -75,6 +75,8 @@ class Row(NamedTuple):
     advantage: float
     weight: float
     """Each of its tokens' share of the episode, so that an episode's rows weigh 1 together."""
+    allowed: Sequence[Allowed] = ()
+    """For each token, those that it was sampled among, if decoding was restricted."""
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:
@@ -106,14 +108,17 @@ def make_rows(policy: Policy, group: Sequence[Episode], settings: GrpoSettings) 
         windows = policy._windows(episode) if advantage else []
         tokens = sum(answer.stop - answer.start for window in windows for answer in window.answers)
         for window in windows:
-            sampled = [logprob for answer in window.answers for logprob in episode.steps[answer.turn].action.logprobs]
-            rows.append(Row(next_token_example(window), sampled, advantage, 1 / tokens))
+            steps = [episode.steps[answer.turn] for answer in window.answers]
+            sampled = [logprob for step in steps for logprob in step.action.logprobs]
+            allowed = [tokens for step in steps for tokens in policy._allowed(episode.task.spec, step)]
+            rows.append(Row(next_token_example(window), sampled, advantage, 1 / tokens, allowed))
     return rows
 
 
 def action_logprobs(backbone: Backbone, rows: Sequence[Row], temperature: float) -> Tensor:
     examples = [row.example for row in rows]
-    return picked(tempered(backbone([example.layout for example in examples]), temperature), examples)
+    logprobs = backbone([example.layout for example in examples])
+    return picked(tempered(restricted(logprobs, [one for row in rows for one in row.allowed]), temperature), examples)
 
 
 def grpo_loss(
@@ -155,7 +160,7 @@ def train_grpo(
     """Trains `start`'s weights in place, and returns the totals over all its episodes."""
     policy = Policy(start._model, start._config, settings.temperature)
     backbone = policy._model.backbone
-    reference = copy.deepcopy(backbone) if settings.kl else None
+    reference = backbone.copy() if settings.kl else None
     optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
     curriculum = Curriculum(task_ids, settings.tasks, settings.revisit, settings.seed)
     total, watch, updates, all_skipped = Tally(), RejectionWatch(), 0, 0
@@ -170,9 +175,10 @@ def train_grpo(
                 for slot, task in enumerate(tasks)
                 for member in range(settings.group)
             ]
-            episodes = list(
-                map(total.add, run_episodes(env, policy, jobs, max_steps=settings.max_steps, batch=len(jobs)))
+            played = run_episodes(
+                env, policy, jobs, max_steps=settings.max_steps, batch=len(jobs), keep_actions=policy._uses_actions
             )
+            episodes = list(map(total.add, played))
             tally = Tally(episodes)
             require(tally.scored > 0, f"Every episode of an iteration errored ({episodes[0].error}); mend that first.")
 

@@ -17,6 +17,7 @@ MAX_STEPS = 40
 class _Running:
     task: Task
     seed: int
+    keeps_actions: bool
     session: Session = None
     actions: tuple[str, ...] | None = None
     steps: tuple[Step, ...] = ()
@@ -32,9 +33,16 @@ class _Running:
         )
 
     def take(self, action: Action, feedback: Feedback, max_steps: int) -> None:
+        offered = self.actions if self.keeps_actions else None
         self.outcome, self.actions, self.error = feedback.outcome, feedback.actions, feedback.error
         if self.outcome != "errored":
-            step = Step(action=action, observation=feedback.observation, reward=feedback.reward, review=feedback.review)
+            step = Step(
+                action=action,
+                observation=feedback.observation,
+                reward=feedback.reward,
+                review=feedback.review,
+                actions=offered,
+            )
             self.steps = (*self.steps, step)
         if self.outcome is None and len(self.steps) >= max_steps:
             self.outcome = "truncated"
@@ -47,7 +55,13 @@ def shuffled_forever(task_ids: Sequence[str], seed: int) -> Iterator[str]:
 
 
 def run_episodes(
-    env: Environment, actor: Actor, jobs: Iterable[tuple[Task, int]], *, max_steps: int = MAX_STEPS, batch: int = 64
+    env: Environment,
+    actor: Actor,
+    jobs: Iterable[tuple[Task, int]],
+    *,
+    max_steps: int = MAX_STEPS,
+    batch: int = 64,
+    keep_actions: bool = False,
 ) -> Iterator[Episode]:
     """Plays each (task, seed) once and yields the episodes in that order. A finished episode's place is refilled."""
     require(max_steps > 0 and batch > 0, "max_steps and batch must be at least 1; raise them.")
@@ -56,7 +70,7 @@ def run_episodes(
     live: list[_Running] = []
     try:
         while True:
-            fresh = [_Running(task, seed) for _, (task, seed) in zip(range(batch - len(live)), waiting, strict=False)]
+            fresh = [_Running(task, seed, keep_actions) for task, seed in itertools.islice(waiting, batch - len(live))]
             started.extend(fresh)
             live += _start(env, fresh)
             if not started:
@@ -105,7 +119,11 @@ def _advance(env: Environment, actor: Actor, live: list[_Running], max_steps: in
     try:
         actions = actor.act([run.view() for run in runs])
         require_answers(actions, Action, len(runs), actor)
-        feedbacks = env.step([run.session for run in runs], [action.text for action in actions])
+        for run, action in zip(runs, actions, strict=True):
+            if action.error:
+                _fail([run], Outage(action.error))
+        runs, actions = [run for run in runs if not run.outcome], [action for action in actions if not action.error]
+        feedbacks = env.step([run.session for run in runs], [action.text for action in actions]) if runs else []
         require_answers(feedbacks, Feedback, len(runs), env)
     except Outage as outage:
         _fail(runs, outage)

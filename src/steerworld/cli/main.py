@@ -14,6 +14,8 @@ from steerworld.cli.output import complain, print_json, print_table, printable, 
 from steerworld.cli.playing import show_episode, typed_actions
 from steerworld.core.errors import Outage, SteerworldError, require, unknown
 
+_MODEL = "a run folder, a Hugging Face name or folder, or an endpoint's URL"
+
 
 def _group(description: str) -> Typer:
     return Typer(
@@ -52,6 +54,8 @@ def _root(
 def demo(
     env: Annotated[str, Option("--env", metavar="ENV", help="household or alfworld.")] = "household",
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new folder, runs/demo-ENV-N.")] = None,
+    model: o.ModelName = None,
+    lora: o.Lora = None,
     seed: o.Seed = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
@@ -60,7 +64,8 @@ def demo(
 ) -> None:
     """Learn a world, train an agent inside it, and score it for real."""
     real = sw.make_env(env)
-    settings = o.Choices(config, assignments, seed=seed).apply(sw.DemoSettings.for_env(real.name))
+    recipe = sw.DemoSettings.for_env(real.name, model=model or "compact", lora_rank=lora or 0)
+    settings = o.Choices(config, assignments, seed=seed).apply(recipe)
     folders = (Path("runs", f"demo-{real.name}-{number}") for number in range(1, sys.maxsize))
     out = out or next(folder for folder in folders if not folder.exists())
     summary = sw.demo(real, out, settings, overwrite=overwrite)
@@ -74,10 +79,17 @@ def collect(
     out: Annotated[Path, Option(metavar="FILE", help="The episode file to write; end it in .gz to compress.")],
     episodes: Annotated[int | None, Option(help="How many to play; 100 by default.")] = None,
     actor: Annotated[str | None, Option(metavar="NAME", help="expert, noisy, near-miss or policy.")] = None,
-    agent: Annotated[Path | None, Option(metavar="DIR", help="The policy to play, or to stray from.")] = None,
+    agent: Annotated[
+        str | None, Option(metavar="MODEL", help=f"The agent to play, or to stray from: {_MODEL}.")
+    ] = None,
     noise: Annotated[float | None, Option(help="The share of steps at which the actor strays.")] = None,
     temperature: Annotated[float | None, Option(help="The agent's; 1 by default, and 0 is greedy.")] = None,
-    world: o.WorldFolder = None,
+    thinking: o.Thinking = None,
+    list_actions: o.ListActions = None,
+    restrict_actions: o.RestrictActions = None,
+    keep_actions: Annotated[bool | None, Option(help="Store each step's valid actions too.")] = None,
+    world: o.WorldName = None,
+    examples: o.Examples = None,
     split: o.Split = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
@@ -88,12 +100,22 @@ def collect(
 ) -> None:
     """Play episodes and write them to a file."""
     choices = o.Choices(
-        config, assignments, episodes=episodes, actor=actor, noise=noise, split=split, max_steps=max_steps, seed=seed
+        config,
+        assignments,
+        episodes=episodes,
+        actor=actor,
+        noise=noise,
+        keep_actions=keep_actions,
+        split=split,
+        max_steps=max_steps,
+        seed=seed,
     )
-    source, settings = choices.environment(env, world), choices.apply(sw.CollectSettings())
+    how = choices.agent(thinking, list_actions, restrict_actions)
+    source, settings = choices.environment(env, world, examples), choices.apply(sw.CollectSettings())
     require(noise is None or settings.actor in ("noisy", "near-miss"), "--noise needs --actor noisy or near-miss.")
-    require(temperature is None or agent is not None, "--temperature is the agent's; add --agent DIR.")
-    policy = sw.load_agent(agent, temperature=1.0 if temperature is None else temperature) if agent else None
+    require(temperature is None or agent is not None, "--temperature is the agent's; add --agent MODEL.")
+    require(how == sw.AgentSettings() or agent is not None, "Those settings are an agent's; add --agent MODEL.")
+    policy = sw.load_agent(agent, how, temperature=1.0 if temperature is None else temperature) if agent else None
     report(sw.collect(source, out, settings, agent=policy, overwrite=overwrite), as_json)
 
 
@@ -105,7 +127,8 @@ class _NoSettings:
 @app.command()
 def play(
     env: o.Env,
-    world: o.WorldFolder = None,
+    world: o.WorldName = None,
+    examples: o.Examples = None,
     task: Annotated[str | None, Option(metavar="ID", help="By default the seed picks one from the split.")] = None,
     split: Annotated[str, Option(metavar="NAME", help="The split to pick a task from.")] = "train",
     seed: Annotated[int, Option(help="The random seed.")] = 0,
@@ -116,7 +139,7 @@ def play(
 ) -> None:
     """Play one episode, typed or piped, one action a line."""
     choices = o.Choices(config, assignments)
-    source = choices.environment(env, world)
+    source = choices.environment(env, world, examples)
     choices.apply(_NoSettings())
     episode = sw.play(source, typed_actions(prompt=not as_json), task=task, split=split, seed=seed)
     show_episode(episode, as_json=as_json, list_actions=actions)
@@ -142,6 +165,7 @@ def world_train(
         list[str] | None, Option(metavar="ENV", help="Score on this environment's episodes, and do not train on them.")
     ] = None,
     model: o.ModelName = None,
+    lora: o.Lora = None,
     steps: o.Steps = None,
     minutes: o.Minutes = None,
     seed: o.Seed = None,
@@ -157,6 +181,7 @@ def world_train(
         objective=objective,
         hold_out=hold_out,
         model=model,
+        lora_rank=lora,
         steps=steps,
         minutes=minutes,
         seed=seed,
@@ -167,16 +192,17 @@ def world_train(
 
 @world_app.command("eval")
 def world_eval(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The world's run folder.")],
+    name: Annotated[str, Argument(metavar="MODEL", help=f"The world: {_MODEL}.")],
     data: Annotated[list[Path], Option(metavar="FILE", help="Real episodes that it was not trained on.")],
     mistakes: Annotated[int, Option(metavar="N", help="Show up to this many wrong answers.")] = 0,
+    examples: o.Examples = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Score a world's first tries against real episodes."""
     choices = o.Choices(config, assignments)
-    world = choices.world(folder)
+    world = choices.world(name, examples)
     choices.apply(_NoSettings())
     report(sw.evaluate_world(world, data, mistakes=mistakes), as_json)
 
@@ -186,6 +212,9 @@ def agent_clone(
     files: o.Files,
     out: o.RunFolder,
     model: o.ModelName = None,
+    lora: o.Lora = None,
+    thinking: o.Thinking = None,
+    list_actions: o.ListActions = None,
     steps: o.Steps = None,
     minutes: o.Minutes = None,
     seed: o.Seed = None,
@@ -195,7 +224,17 @@ def agent_clone(
     as_json: o.AsJson = False,
 ) -> None:
     """Train an agent to imitate successful episodes."""
-    choices = o.Choices(config, assignments, model=model, steps=steps, minutes=minutes, seed=seed)
+    choices = o.Choices(
+        config,
+        assignments,
+        model=model,
+        lora_rank=lora,
+        thinking=thinking,
+        list_actions=list_actions,
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+    )
     report(sw.clone_agent(files, out, choices.apply(sw.CloneSettings()), overwrite=overwrite), as_json)
 
 
@@ -204,8 +243,15 @@ def agent_train(
     env: o.Env,
     out: o.RunFolder,
     algorithm: Annotated[str, Option(metavar="NAME", help="grpo.")] = "grpo",
-    world: o.WorldFolder = None,
-    init: Annotated[Path | None, Option(metavar="DIR", help="The agent to start from.")] = None,
+    world: o.WorldName = None,
+    examples: o.Examples = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="The agent to start from: a run folder or Hugging Face name.")
+    ] = None,
+    lora: o.Lora = None,
+    thinking: o.Thinking = None,
+    list_actions: o.ListActions = None,
+    restrict_actions: o.RestrictActions = None,
     iterations: Annotated[int | None, Option(help="Rounds of playing and updating.")] = None,
     kl: Annotated[float | None, Option(help="The weight of the KL divergence from the start.")] = None,
     revisit: Annotated[float | None, Option(help="The share of tasks taken from those whose outcomes vary.")] = None,
@@ -226,25 +272,38 @@ def agent_train(
     if algorithm != "grpo":
         raise unknown("algorithm", algorithm, ["grpo"])
     choices = o.Choices(
-        config, assignments, iterations=iterations, kl=kl, revisit=revisit, split=split, max_steps=max_steps, seed=seed
+        config,
+        assignments,
+        lora_rank=lora,
+        iterations=iterations,
+        kl=kl,
+        revisit=revisit,
+        split=split,
+        max_steps=max_steps,
+        seed=seed,
     )
     refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
-    source, settings = choices.environment(env, world), choices.apply(sw.GrpoSettings())
+    how = choices.agent(thinking, list_actions, restrict_actions)
+    source, settings = choices.environment(env, world, examples), choices.apply(sw.GrpoSettings())
     summary = sw.train_agent(
-        source, out, settings, init=init, refresh=refresh, world_data=world_data, overwrite=overwrite
+        source, out, settings, init=init, agent=how, refresh=refresh, world_data=world_data, overwrite=overwrite
     )
     report(summary, as_json)
 
 
 @agent_app.command("eval")
 def agent_eval(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The agent's run folder.")],
+    name: Annotated[str, Argument(metavar="MODEL", help=f"The agent: {_MODEL}.")],
     env: o.Env,
     split: o.Split = None,
     tasks: Annotated[int | None, Option(help="Play a random sample of this many tasks.")] = None,
     variations: Annotated[bool | None, Option(help="Also play the tasks reworded and renumbered, by default.")] = None,
     temperature: o.Temperature = 0.0,
-    world: o.WorldFolder = None,
+    thinking: o.Thinking = None,
+    list_actions: o.ListActions = None,
+    restrict_actions: o.RestrictActions = None,
+    world: o.WorldName = None,
+    examples: o.Examples = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
     config: o.Config = None,
@@ -255,8 +314,9 @@ def agent_eval(
     choices = o.Choices(
         config, assignments, split=split, tasks=tasks, variations=variations, max_steps=max_steps, seed=seed
     )
-    source, settings = choices.environment(env, world), choices.apply(sw.EvalSettings())
-    report(sw.evaluate_agent(sw.load_agent(folder, temperature=temperature), source, settings), as_json)
+    how = choices.agent(thinking, list_actions, restrict_actions)
+    source, settings = choices.environment(env, world, examples), choices.apply(sw.EvalSettings())
+    report(sw.evaluate_agent(sw.load_agent(name, how, temperature=temperature), source, settings), as_json)
 
 
 @env_app.command("list")

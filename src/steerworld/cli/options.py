@@ -18,7 +18,17 @@ T = TypeVar("T")
 Env = Annotated[str, Argument(metavar="ENV", help="A name from `steerworld env list`, or an episode file.")]
 Files = Annotated[list[Path], Argument(metavar="FILE", help="Episode files.")]
 RunFolder = Annotated[Path, Option("--out", metavar="DIR", help="The run folder to write.")]
-WorldFolder = Annotated[Path | None, Option("--world", metavar="DIR", help="Let this world model answer ENV's tasks.")]
+WorldName = Annotated[
+    str | None,
+    Option("--world", metavar="MODEL", help="Let this answer ENV's tasks: a run folder, Hugging Face name or URL."),
+]
+Examples = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="Real episodes, to show similar steps to an untrained world.")
+]
+Lora = Annotated[int | None, Option("--lora", metavar="RANK", help="Train a LoRA adapter of this rank.")]
+Thinking = Annotated[bool | None, Option(help="Let a chat model think before it acts.")]
+ListActions = Annotated[bool | None, Option(help="List the valid actions in the agent's prompt.")]
+RestrictActions = Annotated[bool | None, Option(help="Restrict the agent's decoding to the valid actions.")]
 Config = Annotated[Path | None, Option("--config", metavar="FILE.toml", help="Settings; see docs/settings.md.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any one setting; may be repeated.")
@@ -75,13 +85,21 @@ class Choices:
         given = {key: value for key, value in flags.items() if value is not None}
         return updated(updated(defaults, self._values.pop(name, {}), name), given, name)
 
-    def world(self, folder: Path) -> "steerworld.World":
-        return steerworld.load_world(folder, self.table("decoding", steerworld.DecodeSettings()))
+    def agent(self, thinking: bool | None, listed: bool | None, restricted: bool | None) -> "steerworld.AgentSettings":
+        flags = {"thinking": thinking, "list_actions": listed, "restrict_actions": restricted}
+        return self.table("agent", steerworld.AgentSettings(), **flags)
 
-    def environment(self, name: str, world: Path | None) -> Environment:
+    def world(self, name: str, examples: list[Path] | None) -> "steerworld.World":
+        files = [str(file) for file in examples] if examples else None
+        prompt = self.table("prompt", steerworld.PromptSettings(), examples=files)
+        return steerworld.load_world(name, self.table("decoding", steerworld.DecodeSettings()), prompt=prompt)
+
+    def environment(self, name: str, world: str | None, examples: list[Path] | None) -> Environment:
         env = steerworld.make_env(name)
         if world is None:
-            stray = self._values.keys() & {"simulator", "decoding"}
-            require(not stray, f"The {min(stray, default='')} settings need a world; add --world DIR.")
+            stray = self._values.keys() & {"simulator", "decoding", "prompt"}
+            require(not stray, f"The {min(stray, default='')} settings need a world; add --world MODEL.")
+            require(not examples, "--examples are for a world; add --world MODEL.")
             return env
-        return steerworld.Simulator(env, self.world(world), self.table("simulator", steerworld.SimulatorSettings()))
+        settings = self.table("simulator", steerworld.SimulatorSettings())
+        return steerworld.Simulator(env, self.world(world, examples), settings)

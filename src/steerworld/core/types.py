@@ -62,11 +62,16 @@ class Task:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Action:
-    """An actor's move. A policy adds the ids that it sampled and their log-probabilities, and is trained on those."""
+    """An actor's move. A policy adds the ids that it sampled and their log-probabilities, and is trained on those.
+
+    The environment is given `text` alone, never `thinking`. An `error` is an outage of this one episode.
+    """
 
     text: str
     tokens: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
+    thinking: str = ""
+    error: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -105,6 +110,8 @@ class Step:
     observation: str
     reward: float = 0.0
     review: Review | None = None
+    actions: tuple[str, ...] | None = None
+    """The valid actions that there were to choose from, where they are known."""
 
     @property
     def rejected(self) -> bool:
@@ -158,6 +165,8 @@ class Query:
 
     With a `draft`, the world writes only the characters in `hole` anew and keeps the rest. A hole of `(0, 0)` pins
     the draft as the ending, and one of `(len(draft), len(draft))` pins it as the beginning.
+
+    A `template` is pinned spans, with None for each hole of unknown length.
     """
 
     spec: Spec
@@ -167,6 +176,7 @@ class Query:
     facts: str = ""
     draft: str = ""
     hole: Span = (0, 0)
+    template: tuple[str | None, ...] = ()
     temperature: float = 0.0
     seed: int = 0
     key: EpisodeKey = field(default_factory=EpisodeKey)
@@ -174,7 +184,8 @@ class Query:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Prediction:
-    """A world's answer. `complete` is False when it ran into its length limit."""
+    """A world's answer. `complete` is False when it ran into its length limit. An `error` is an outage."""
 
     text: str
     complete: bool = True
+    error: str = ""

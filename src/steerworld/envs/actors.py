@@ -23,7 +23,8 @@ class _Straying(Actor):
         actions = []
         for view, planned in zip(views, self._guide.act(views), strict=True):
             rng = keyed_random(self.name, view.seed)
-            actions.append(Action(text=self._stray(view, planned.text, rng)) if rng.random() < self._rate else planned)
+            strays = rng.random() < self._rate and not planned.error
+            actions.append(Action(text=self._stray(view, planned.text, rng)) if strays else planned)
         return actions
 
     @abstractmethod

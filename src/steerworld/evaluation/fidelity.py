@@ -22,6 +22,7 @@ class Comparison:
     kind: StepKind
     predicted: str
     exact: bool
+    error: str
 
 
 def compare(world: World, episodes: Sequence[Episode]) -> Iterator[Comparison]:
@@ -47,7 +48,7 @@ def compare(world: World, episodes: Sequence[Episode]) -> Iterator[Comparison]:
             require_answers(answers, Prediction, len(queries), world)
             for (task, turns, kinds, _), answer in zip(logs, answers, strict=True):
                 exact = answer.complete and answer.text == turns[step].observation
-                yield Comparison(task.id, turns[step], kinds[step], answer.text, exact)
+                yield Comparison(task.id, turns[step], kinds[step], answer.text, exact, answer.error)
             step += 1
 
 
@@ -72,10 +73,13 @@ def evaluate_world(world: World, episodes: EpisodeSource, *, mistakes: int = 0) 
     require(mistakes >= 0, f"mistakes is {mistakes}; give a value that is at least 0.")
     logs = gather_episodes(episodes)
     require(not any(e.simulated for e in logs), "Some of these episodes were simulated; score a world on real ones.")
-    results = list(tracked(compare(world, logs), "Scoring the world", sum(len(e.steps) for e in logs)))
-    require(bool(results), "These episodes hold no observations; collect some with `steerworld collect`.")
+    asked = list(tracked(compare(world, logs), "Scoring the world", sum(len(e.steps) for e in logs)))
+    require(bool(asked), "These episodes hold no observations; collect some with `steerworld collect`.")
+    results = [result for result in asked if not result.error]
+    require(bool(results), f"No step could be scored ({asked[0].error}); mend that first.")
     kinds = {kind: [result for result in results if result.kind == kind] for kind in get_args(StepKind)}
-    summary = _shares(results) | {"by_kind": {kind: _shares(some) for kind, some in kinds.items() if some}}
+    summary = _shares(results) | {"errored_steps": len(asked) - len(results)}
+    summary |= {"by_kind": {kind: _shares(some) for kind, some in kinds.items() if some}}
     if mistakes:
         wrong = {(result.turn, result.predicted): result for result in results if not result.exact}
         summary["mistakes"] = [

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -19,7 +20,29 @@ class Cache:
     state: Any = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Convention:
+    """How a network was trained to read its tokens, which decides what it can do."""
+
+    attention: Literal["causal", "block-causal", "full"] = "causal"
+    """Only a causal network has a next-token stream. A full one has no cache, and takes one block, at the end."""
+    mask: int | None = None
+    """The mask token, if it was trained with one."""
+    shifted: bool = False
+    """Whether a masked token is predicted at the position before it."""
+    block_size: int | None = None
+    """The size that a block-causal network was trained for."""
+    takes_blocks: bool = True
+    """False if some layer mixes tokens left to right only, whatever it is told."""
+
+
 class Backbone(nn.Module, ABC):
+    convention = Convention()
+    longest: int | None = None
+    """The most positions that it was built for."""
+    base: str | None = None
+    """If it is an adapter, the hub name or the folder of the model that it adapts."""
+
     def __init__(self) -> None:
         super().__init__()
         self.version = 0
@@ -35,3 +58,7 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
+
+    def copy(self) -> "Backbone":
+        """One with the same weights, which can be trained without changing this one."""
+        return deepcopy(self)

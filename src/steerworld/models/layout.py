@@ -7,13 +7,16 @@ from numpy.typing import NDArray
 
 
 class Layout:
-    """A causal stream, followed by blocks that branch off it.
+    """A stream, followed by blocks and branches that leave it.
 
-    A block's tokens see each other and the stream before the point where the block stands; nothing else sees them.
-    Every token also sees all of the cache that the layout is run over, and positions count on from its end.
+    Both see the stream before the point where they stand, and nothing else sees them. A block's tokens see each other,
+    and a branch is causal. Every token also sees all of the cache that the layout is run over, and positions count on
+    from its end.
+
+    The stream is causal too, unless it has a `grain`: then it is whole blocks of that size, each of which sees itself.
     """
 
-    def __init__(self, stream: Sequence[int]) -> None:
+    def __init__(self, stream: Sequence[int], grain: int = 1) -> None:
         self.tokens = list(stream)
         self.stream_length = len(stream)
         self.positions = list(range(len(stream)))
@@ -21,32 +24,44 @@ class Layout:
         """Indices into `tokens`. -1 is the last cached token, if there is one."""
         self.outputs: list[int] = []
         """The tokens at which log-probabilities are wanted."""
-        self._blocks: list[tuple[int, int, int]] = []
+        self._grain = grain
+        self._parts: list[tuple[int, int, int, bool]] = []
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     @property
     def is_causal(self) -> bool:
-        return not self._blocks
+        return not self._parts and self._grain == 1
 
     @property
     def sees_everything(self) -> bool:
-        return len(self) == 1 or self._blocks == [(0, 0, len(self))]
+        return len(self) == 1 or self._parts == [(0, 0, len(self), False)]
 
     def add_block(self, tokens: Sequence[int], at: int) -> int:
         """Adds a block in place of the stream from position `at` on, and returns the index of its first token."""
+        return self._add(tokens, at, causal=False)
+
+    def add_branch(self, tokens: Sequence[int], at: int) -> int:
+        """`add_block` for tokens that see only those before them."""
+        return self._add(tokens, at, causal=True)
+
+    def _add(self, tokens: Sequence[int], at: int, *, causal: bool) -> int:
         start = len(self.tokens)
         self.tokens += tokens
         self.positions += range(at, at + len(tokens))
         self.predecessors += [at - 1, *range(start, start + len(tokens) - 1)]
-        self._blocks.append((at, start, len(self.tokens)))
+        self._parts.append((at, start, len(self.tokens), causal))
         return start
 
     def visibility(self, cached: int = 0) -> NDArray[np.bool_]:
         """[tokens, cached + tokens]: whether the row's token may attend to the column's."""
         sees = np.tri(len(self), cached + len(self), cached, dtype=np.bool_)
-        for at, start, end in self._blocks:
-            sees[start:end, cached + at :] = False
-            sees[start:end, cached + start : cached + end] = True
+        for start in range(0, self.stream_length, self._grain) if self._grain > 1 else ():
+            end = min(start + self._grain, self.stream_length)
+            sees[start:end, : cached + end] = True
+        for at, start, end, causal in self._parts:
+            sees[start:end, cached + at : cached + start] = False
+            if not causal:
+                sees[start:end, cached + start : cached + end] = True
         return sees

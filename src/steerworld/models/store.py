@@ -1,6 +1,7 @@
 """Making, saving and opening a model: a backbone with its tokenizer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -15,10 +16,12 @@ from steerworld.core.records import from_plain, to_plain
 from steerworld.models.backbone import Backbone
 from steerworld.models.compact import WEIGHTS, Compact, CompactSettings
 from steerworld.models.tokenizer import PhraseTokenizer, Tokenizer
+from steerworld.models.uses import WHOLE, Tuning, Use, is_endpoint, is_hub_name
 
 T = TypeVar("T")
 Role = Literal["world", "agent"]
-_VERSION = 1
+_USES: dict[Role, Use | None] = {"agent": "agent", "world": None}
+_VERSION = 2
 _MANIFEST = "steerworld.json"
 
 
@@ -27,21 +30,59 @@ class Model:
     backbone: Backbone
     tokenizer: Tokenizer
 
+    def within(self, context: int) -> int:
+        """That context, or the longest that the network was built for if that is shorter."""
+        return min(context, self.backbone.longest or context)
 
-def new_model(name: str, compact: CompactSettings, texts: Iterable[str], seed: int) -> Model:
+
+def new_model(
+    name: str, compact: CompactSettings, texts: Iterable[str], seed: int, use: Use | None = None, tuning: Tuning = WHOLE
+) -> Model:
     """A compact model whose tokenizer is trained on `texts`, or the Hugging Face model of that name or folder."""
+    if name != "compact":
+        return _pretrained(name, use, tuning, seed)
+    _require_whole(tuning)
+    with _seeded(seed):
+        tokenizer = PhraseTokenizer.train(texts, compact.vocabulary)
+        return Model(Compact(compact, len(tokenizer)), tokenizer)
+
+
+def check_model(name: str, use: Use, tuning: Tuning) -> None:
+    """Refuses a model that does not suit, as `new_model` would, but without its weights."""
+    if name == "compact":
+        _require_whole(tuning)
+    else:
+        from steerworld.models.hub.opening import read_suited
+
+        read_suited(_source(name), use)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng():
         torch.manual_seed(seed % 2**63)
-        if name == "compact":
-            tokenizer = PhraseTokenizer.train(texts, compact.vocabulary)
-            return Model(Compact(compact, len(tokenizer)), tokenizer)
-        return _pretrained(name)
+        yield
 
 
-def _pretrained(name: str) -> Model:
-    from steerworld.models.pretrained import load_pretrained  # transformers takes seconds to import
+def _require_whole(tuning: Tuning | None) -> None:
+    require(not (tuning and tuning.rank), "LoRA is for pretrained models; give one, or leave the LoRA rank out.")
 
-    return Model(*load_pretrained(name))
+
+def _source(name: str) -> str:
+    """The hub name or the folder to open."""
+    require(not is_endpoint(name), "An endpoint cannot be trained; give a Hugging Face name or folder.")
+    folder = _stored_in(name) or Path(name).expanduser()
+    require(folder.is_dir() or is_hub_name(name, bare=True), f"There is no folder {name}; check the path.")
+    require(not (folder / WEIGHTS).is_file(), f"{name} holds a compact model; give `compact` to train a new one.")
+    return str(folder)
+
+
+def _pretrained(name: str, use: Use | None, tuning: Tuning | None, seed: int) -> Model:
+    source = _source(name)
+    from steerworld.models.hub.opening import open_pretrained  # transformers takes seconds to import
+
+    with _seeded(seed):
+        return Model(*open_pretrained(source, use, tuning))
 
 
 def save_model(folder: Path, model: Model, role: Role, config: object) -> None:
@@ -54,11 +95,28 @@ def save_model(folder: Path, model: Model, role: Role, config: object) -> None:
         write_json(temporary / _MANIFEST, manifest)
 
 
-def load_model(path: PathLike, role: Role, config: type[T]) -> tuple[Model, T]:
-    """Opens a model folder, or a run folder that holds one."""
+def _stored_in(path: PathLike) -> Path | None:
     root = Path(path).expanduser()
-    folder = next((place for place in (root / "model", root) if (place / _MANIFEST).is_file()), None)
+    return next((place for place in (root / "model", root) if (place / _MANIFEST).is_file()), None)
+
+
+def require_apart(backbone: Backbone, out: Path) -> None:
+    """An adapter is worthless without its base, so it must not be saved over it."""
+    taken = backbone.base in [str((out / part).resolve()) for part in ("model", "checkpoint")]
+    require(not taken, f"{out} holds the model that this adapter needs; choose another folder for the adapter.")
+
+
+def load_model(
+    path: PathLike, role: Role, config: type[T], tuning: Tuning | None = None, seed: int = 0
+) -> tuple[Model, T | None]:
+    """Opens a model folder, or a run folder that holds one. With `tuning`, it is to be trained.
+
+    A Hugging Face name or folder is opened too, and has no config.
+    """
+    root, folder, use = Path(path).expanduser(), _stored_in(path), _USES[role]
     if folder is None:
+        if is_hub_name(str(path)) or any((root / name).is_file() for name in ("config.json", "adapter_config.json")):
+            return _pretrained(str(path), use, tuning, seed), None
         within = (root / role / "model" / _MANIFEST).is_file()
         remedy = f"give {root / role}" if within else "give the --out folder of a finished run"
         remedy = remedy if root.exists() else "that folder does not exist, so check the path"
@@ -68,7 +126,8 @@ def load_model(path: PathLike, role: Role, config: type[T]) -> tuple[Model, T]:
         check_version(manifest.get("version"), _VERSION, str(folder))
         require(manifest["role"] == role, f"{path} holds the {manifest['role']} of a run; give the {role}'s folder.")
         if manifest["compact"] is None:
-            return _pretrained(str(folder)), from_plain(config, manifest["config"])
+            return _pretrained(str(folder), use, tuning, seed), from_plain(config, manifest["config"])
+        _require_whole(tuning)
         tokenizer = PhraseTokenizer.load(folder)
         with torch.random.fork_rng():
             backbone = Compact(from_plain(CompactSettings, manifest["compact"]), len(tokenizer))

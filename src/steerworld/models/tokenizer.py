@@ -41,6 +41,20 @@ class Tokenizer(ABC):
     def mask(self) -> int:
         return self.markers["mask"]
 
+    @property
+    def stops(self) -> frozenset[int]:
+        """Any of these ends an answer."""
+        return frozenset([self.end])
+
+    @property
+    def controls(self) -> list[int]:
+        """The tokens that have no place in an observation."""
+        return [token for token in self.markers.values() if token != self.end]
+
+    def continuation(self, text: str) -> tuple[int, ...]:
+        """`encode` for text that follows other text."""
+        return self.encode(text)
+
     @abstractmethod
     def __len__(self) -> int: ...
 

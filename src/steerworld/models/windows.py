@@ -20,6 +20,8 @@ class Answer(NamedTuple):
     turn: int
     start: int
     stop: int
+    detour: Tokens = ()
+    """If the answer's sequence leaves its window, the part of it after they part, which ends at `stop`."""
 
 
 @dataclass
@@ -30,8 +32,48 @@ class Window:
     answers: list[Answer] = field(default_factory=list)
 
 
+def one_by_one(window: Window) -> list[Window]:
+    """A window for each answer, with all that came before it."""
+    return [
+        Window([*window.tokens[: stop - len(detour)], *detour], [Answer(turn, start, stop)])
+        for turn, start, stop, detour in window.answers
+    ]
+
+
+def common_prefix(first: Tokens, second: Tokens) -> int:
+    shortest = min(len(first), len(second))
+    if first[:shortest] == second[:shortest]:
+        return shortest
+    return next(index for index in range(shortest) if first[index] != second[index])
+
+
 def _shortened(tokens: Tokens, size: int) -> Tokens:
     return tokens if len(tokens) <= size else tokens[: size // 2] + tokens[size // 2 - size :]
+
+
+def room_after(header: int, context: int, reserve: int) -> int:
+    room = context - reserve - header
+    require(room >= 16, f"The task takes {header} tokens and an answer {reserve}; raise context above {context}.")
+    return room
+
+
+def earliest_turns(prompts: Sequence[int], wholes: Sequence[int], room: int, history: int | None) -> list[int]:
+    """For each turn, the first turn in view. A turn takes its `prompts` size when asked, and its `wholes` size after.
+
+    When a prompt would pass `room`, the oldest turns are dropped until half of it is free, so that the cache is not
+    rebuilt every turn. `history` limits how many earlier turns are in view.
+    """
+    earliest, first, used = [], 0, 0
+    for turn, prompt in enumerate(prompts):
+        while history is not None and turn - first > history:
+            used, first = used - wholes[first], first + 1
+        limit = room // 2 if used + prompt > room else room
+        # The latest turn stays whenever it fits at all.
+        while first < turn and used + prompt > (limit if turn - first > 1 else room):
+            used, first = used - wholes[first], first + 1
+        earliest.append(first)
+        used += wholes[turn]
+    return earliest
 
 
 def windows(
@@ -39,28 +81,41 @@ def windows(
 ) -> Iterator[Window]:
     """One window while each prompt extends the last, and a new one whenever old turns have to go.
 
-    The header always stays. When a prompt and `reserve` tokens of answer would pass `context`, the oldest turns are
-    dropped until half of the room is free, so that the cache is not rebuilt every turn. `history` limits how many
-    earlier turns are in view. A prompt too long to fit by itself loses its middle.
+    The header always stays, and `reserve` tokens are kept for the answer. A prompt too long to fit loses its middle.
     """
-    room = context - reserve - len(header)
-    require(room >= 16, f"The task takes {len(header)} tokens and an answer {reserve}; raise context above {context}.")
-    window, kept = Window(list(header)), list[Tokens]()
-    for turn, exchange in enumerate(exchanges):
-        prompt = _shortened(exchange.prompt, room)
-        overflows = len(window.tokens) - len(header) + len(prompt) > room
-        if overflows or (history is not None and len(kept) > history):
+    room = room_after(len(header), context, reserve)
+    prompts = [_shortened(exchange.prompt, room) for exchange in exchanges]
+    wholes = [prompt + exchange.answer for prompt, exchange in zip(prompts, exchanges, strict=True)]
+    window, begun = Window(list(header)), 0
+    for turn, first in enumerate(earliest_turns([*map(len, prompts)], [*map(len, wholes)], room, history)):
+        if first != begun:
             yield window
-            kept = kept if history is None else kept[max(0, len(kept) - history) :]
-            size = sum(map(len, kept)) + len(prompt)
-            limit = room // 2 if size > room else room
-            # The latest turn stays whenever it fits at all.
-            while kept and size > (limit if len(kept) > 1 else room):
-                size -= len(kept.pop(0))
-            window = Window([*header, *(token for earlier in kept for token in earlier)])
-        start = len(window.tokens) + len(prompt)
-        kept.append(prompt + exchange.answer)
-        window.tokens += kept[-1]
-        if exchange.answer:
+            window, begun = Window([*header, *(token for earlier in wholes[first:turn] for token in earlier)]), first
+        start = len(window.tokens) + len(prompts[turn])
+        window.tokens += wholes[turn]
+        if exchanges[turn].answer:
             window.answers.append(Answer(turn, start, len(window.tokens)))
     yield window
+
+
+def pack(turns: Sequence[Exchange], *, detours: int = 0) -> list[Window]:
+    """Merges turns, each with its whole prompt, into as few windows as hold them unchanged.
+
+    A prompt need not extend the last: a chat template may rewrite a turn once it is past. Such a turn shares what it
+    can and takes a detour for the rest, up to `detours` tokens of them in a window.
+    """
+    packed: list[Window] = []
+    stream: Tokens = ()
+    spare = 0
+    for turn, (prompt, answer) in reversed(list(enumerate(turns))):
+        if not answer:
+            continue
+        whole = prompt + answer
+        shared = common_prefix(whole, stream)
+        detour = () if shared == len(whole) else whole[min(shared, len(prompt) - 1) :]
+        if not packed or len(detour) > min(spare, len(answer) + len(prompt) * 3 // 4):
+            packed.append(Window(list(whole)))
+            stream, detour, spare = whole, (), detours
+        packed[-1].answers.insert(0, Answer(turn, len(prompt), len(whole), detour))
+        spare -= len(detour)
+    return packed[::-1]

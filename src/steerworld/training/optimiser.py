@@ -11,7 +11,7 @@ from steerworld.core.errors import require
 from steerworld.models.backbone import Backbone
 from steerworld.models.compact import Compact
 
-_EMBEDDING_BOOST = 10
+_EMBEDDING_BOOST = _ADAPTER_BOOST = 10
 _MOMENTUM = 0.9
 
 
@@ -33,13 +33,14 @@ class Optimiser:
     def __init__(self, backbone: Backbone, learning_rate: float) -> None:
         self._backbone, self._rate = backbone, learning_rate
         self._matrices: dict[torch.Size, list[Tensor]] = {}
-        groups = []
+        boosted: dict[int, list[Tensor]] = {}
         compact = isinstance(backbone, Compact)
         for name, weight in backbone.named_parameters():
             if compact and name.startswith("layers.") and name.endswith(".weight"):
                 self._matrices.setdefault(weight.shape, []).append(weight)
             else:
-                groups.append({"params": [weight], "boost": _EMBEDDING_BOOST if compact and "embedding" in name else 1})
+                boosted.setdefault(_EMBEDDING_BOOST if compact and "embedding" in name else 1, []).append(weight)
+        groups = [{"params": weights, "boost": boost} for boost, weights in boosted.items()]
         self._momenta = {shape: torch.zeros(len(weights), *shape) for shape, weights in self._matrices.items()}
         self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
 
@@ -63,7 +64,7 @@ class Optimiser:
 
 
 def default_rate(backbone: Backbone, compact: float, pretrained: float) -> float:
-    return compact if isinstance(backbone, Compact) else pretrained
+    return compact if isinstance(backbone, Compact) else pretrained * (_ADAPTER_BOOST if backbone.base else 1)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ class Run:
     def __init__(self, folder: Path, command: str, settings: object, inputs: Json = None) -> None:
         self.folder = folder
         self._started = self._saved = time.monotonic()
-        packages = {name: version(name) for name in ("steerworld", "torch", "transformers", "tokenizers")}
+        packages = {name: version(name) for name in ("steerworld", "torch", "transformers", "tokenizers", "peft")}
         record = {"version": _VERSION, "command": command, "inputs": inputs, "settings": to_plain(settings)}
         write_json(folder / "run.json", record | {"versions": packages | {"python": platform.python_version()}})
         with staged(folder / "metrics.jsonl") as empty:

@@ -16,6 +16,7 @@ from steerworld.core.types import Json
 from steerworld.models.backbone import Backbone
 from steerworld.models.compact import CompactSettings
 from steerworld.models.layout import Layout
+from steerworld.models.uses import LoraSettings
 from steerworld.models.windows import Window
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
@@ -39,13 +40,14 @@ class FitSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SupervisedSettings(FitSettings):
+class SupervisedSettings(FitSettings, LoraSettings):
     model: str = "compact"
     compact: CompactSettings = field(default_factory=CompactSettings)
     context: int = 2048
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        FitSettings.__post_init__(self)
+        LoraSettings.__post_init__(self)
         require_range(self, 1, "context")
 
 
@@ -67,9 +69,11 @@ class Example:
 
 def next_token_example(window: Window) -> Example:
     """Scores the window's answers, each token from the one before it, and nothing else."""
-    example = Example(Layout(window.tokens[: window.answers[-1].stop - 1]))
-    for _, start, stop in window.answers:
-        example.want(range(start - 1, stop - 1), window.tokens[start:stop])
+    reach = max(stop - (len(detour) or 1) for _, _, stop, detour in window.answers)
+    example = Example(Layout(window.tokens[:reach]))
+    for _, start, stop, detour in window.answers:
+        shift = example.layout.add_branch(detour[:-1], stop - len(detour)) + len(detour) - stop if detour else 0
+        example.want(range(shift + start - 1, shift + stop - 1), detour[start - stop :] or window.tokens[start:stop])
     example.count = len(example.targets)
     return example
 

@@ -29,6 +29,8 @@ class CollectSettings:
     split: str = "train"
     max_steps: int = MAX_STEPS
     batch: int = 64
+    keep_actions: bool = False
+    """Store each step's valid actions too, for cloning an agent that is shown them."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -53,7 +55,9 @@ def play_tasks(
     actor = _actor(env, settings, agent)
     chosen = itertools.islice(shuffled_forever(task_ids, derive_seed(settings.seed, actor.name)), settings.episodes)
     jobs = ((env.task(task_id), derive_seed("collect", settings.seed, n, task_id)) for n, task_id in enumerate(chosen))
-    episodes = run_episodes(env, actor, jobs, max_steps=settings.max_steps, batch=settings.batch)
+    episodes = run_episodes(
+        env, actor, jobs, max_steps=settings.max_steps, batch=settings.batch, keep_actions=settings.keep_actions
+    )
     return tracked(episodes, f"Collecting, {actor.name}", settings.episodes)
 
 

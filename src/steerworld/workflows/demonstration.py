@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from steerworld.agent.clone import CloneSettings, clone_agent
 from steerworld.agent.grpo import GrpoSettings
-from steerworld.agent.policy import load_agent
+from steerworld.agent.loading import load_agent
 from steerworld.agent.rollout import MAX_STEPS
 from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_goals
@@ -20,13 +20,15 @@ from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.evaluation.fidelity import evaluate_world
 from steerworld.evaluation.success import EvalSettings, change_interval, choose_tasks, play_once, score
+from steerworld.models.store import check_model
 from steerworld.training.run import Run, check_free
 from steerworld.workflows.collection import CollectSettings, play_tasks
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.refreshing import RefreshSettings
 from steerworld.workflows.reinforcement import train_agent
 from steerworld.workflows.world_training import train_world
-from steerworld.world.model import DecodeSettings, load_world
+from steerworld.world.loading import load_world
+from steerworld.world.model import DecodeSettings
 from steerworld.world.simulator import Simulator, SimulatorSettings
 from steerworld.world.train import WorldSettings
 
@@ -67,15 +69,24 @@ class DemoSettings:
         self.refresh._starts(self.grpo.iterations)
 
     @classmethod
-    def for_env(cls, name: str) -> "DemoSettings":
-        full = cls()
-        if name != "household":
-            return full
+    def for_env(cls, name: str, *, model: str = "compact", lora_rank: int = 0) -> "DemoSettings":
+        """`model` is the backbone of both the agent and the world."""
+        plan = cls()
+        if name == "household":
+            plan = replace(
+                plan,
+                clone=replace(plan.clone, steps=230),
+                world=replace(plan.world, steps=700),
+                grpo=replace(plan.grpo, iterations=45, tasks=10, group=4, max_steps=16),
+            )
+        if model != "compact":
+            plan = replace(
+                plan, world=replace(plan.world, relabel_rate=0.0), grpo=replace(plan.grpo, learning_rate=None)
+            )
         return replace(
-            full,
-            clone=replace(full.clone, steps=230),
-            world=replace(full.world, steps=700),
-            grpo=replace(full.grpo, iterations=45, tasks=10, group=4, max_steps=16),
+            plan,
+            clone=replace(plan.clone, model=model, lora_rank=lora_rank),
+            world=replace(plan.world, model=model, lora_rank=lora_rank),
         )
 
     def _seeded(self, stage: _Seeded) -> _Seeded:
@@ -100,6 +111,8 @@ def demo(
     plan = settings or DemoSettings.for_env(real.name)
     train_ids, test_ids = _divide(real, plan)
     require_goals([real.task(train_ids[0])])
+    check_model(plan.clone.model, "agent", plan.clone._tuning)
+    check_model(plan.world.model, plan.world.objective, plan.world._tuning)
     run = Run(folder, "demo", plan, {"environment": real.name})
 
     def file(name: str) -> Path:

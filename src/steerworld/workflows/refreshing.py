@@ -81,7 +81,7 @@ class Refresher:
         data: Sources | None,
     ) -> None:
         real, world = simulator._source, simulator._world
-        if not isinstance(world, WorldModel):
+        if not isinstance(world, WorldModel) or not world._trained:
             raise SteerworldError("Only a world that steerworld trained can be refreshed; set refresh rounds to 0.")
         playable = not real.simulated and not isinstance(real, LoggedTasks)
         require(playable, f"Refreshing needs real episodes and {real.name} plays none; set refresh rounds to 0.")

@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from steerworld.agent.grpo import GrpoSettings, train_grpo
-from steerworld.agent.policy import Policy, PolicyConfig, load_agent
+from steerworld.agent.loading import AgentSettings, open_policy
+from steerworld.agent.policy import Policy
+from steerworld.agent.scripts import PolicyConfig
 from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
@@ -16,7 +18,7 @@ from steerworld.core.types import Json
 from steerworld.data.sources import Sources
 from steerworld.models.compact import CompactSettings
 from steerworld.models.prompts import spec_parts
-from steerworld.models.store import new_model
+from steerworld.models.store import new_model, require_apart
 from steerworld.training.run import Run, check_free
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.refreshing import PARTS, Refresher, RefreshSettings
@@ -24,13 +26,14 @@ from steerworld.world.model import WorldModel
 from steerworld.world.simulator import Simulator
 
 
-def _untrained(env: Environment, task_ids: Sequence[str], seed: int) -> Policy:
+def _untrained(env: Environment, task_ids: Sequence[str], settings: GrpoSettings, agent: AgentSettings) -> Policy:
+    tasks = [env.task(task_id) for task_id in task_ids[:500]]
+    texts = [text for task in tasks for text in (task.opening, *spec_parts(task.spec.for_agent()).values())]
+    model = new_model("compact", CompactSettings(), texts, settings.seed, "agent", settings._tuning)
     warnings.warn(
         "Starting from random weights, which seldom earn a reward; `agent clone` makes an --init.", stacklevel=3
     )
-    tasks = [env.task(task_id) for task_id in task_ids[:500]]
-    texts = [text for task in tasks for text in (task.opening, *spec_parts(task.spec.for_agent()).values())]
-    return Policy(new_model("compact", CompactSettings(), texts, seed), PolicyConfig(context=2048, max_tokens=16))
+    return Policy(model, agent._over(PolicyConfig(context=2048, max_tokens=16)))
 
 
 def _require_trainable(simulator: Simulator, task_ids: Sequence[str], out: Path) -> None:
@@ -47,6 +50,7 @@ def train_agent(
     settings: GrpoSettings | None = None,
     *,
     init: PathLike | None = None,
+    agent: AgentSettings | None = None,
     task_ids: Sequence[str] | None = None,
     refresh: RefreshSettings | None = None,
     world_data: Sources | None = None,
@@ -54,6 +58,7 @@ def train_agent(
 ) -> dict[str, Json]:
     """Trains the agent in `init` with GRPO into the run folder `out`. Pass a `Simulator` to train inside a world.
 
+    `init` may be a Hugging Face name or folder too, and `agent` changes how it is prompted and decoded.
     `task_ids` takes the place of the split in `settings`. A `refresh` trains the world on its first data too, which
     is `world_data`, or else the files that the world's run folder names.
     """
@@ -64,9 +69,19 @@ def train_agent(
     ids = source.task_ids(settings.split) if task_ids is None else task_ids
     if isinstance(source, Simulator):
         _require_trainable(source, ids, folder)
-    policy = _untrained(source, ids, settings.seed) if init is None else load_agent(init)
+    agent = agent or AgentSettings()
+    if init is None:
+        policy = _untrained(source, ids, settings, agent)
+    else:
+        policy = open_policy(init, agent, tuning=settings._tuning, seed=settings.seed)
+    require_apart(policy._model.backbone, folder)
     simulator = source._describe() if isinstance(source, Simulator) else None
-    inputs = {"environment": source.name, "init": init and str(init), "simulator": simulator}
+    inputs = {
+        "environment": source.name,
+        "init": init and str(init),
+        "agent": to_plain(policy._config),
+        "simulator": simulator,
+    }
     if refresh.rounds and isinstance(source, Simulator):
         refresher = Refresher(source, ids, refresh, settings, world_data)
         run = Run(folder, "agent train", settings, inputs | {"refresh": to_plain(refresh)})

@@ -5,6 +5,7 @@ from steerworld.core.files import PathLike
 from steerworld.core.types import Json
 from steerworld.data.sources import Sources, mix
 from steerworld.evaluation.fidelity import evaluate_world
+from steerworld.models.store import require_apart
 from steerworld.training.run import Run, check_free
 from steerworld.world.train import WorldSettings, fit_world, new_world, read_logs
 
@@ -19,6 +20,7 @@ def train_world(
         require(not any(e.simulated for e in held), f"Some {name} episodes were simulated; hold out real ones only.")
     logs = read_logs(mixture.kept)
     world = new_world(logs, settings)
+    require_apart(world._model.backbone, folder)
     run = Run(folder, "world train", settings, mixture.record())
     summary = fit_world(world, logs, settings, run) | {"duplicate_episodes": mixture.duplicates}
     if mixture.held_out:

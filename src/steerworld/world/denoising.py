@@ -1,76 +1,98 @@
-"""Decodes block diffusion over an exact cache."""
+"""Decodes block diffusion over an exact cache, by a confidence threshold or in a fixed number of passes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from math import log
+from math import ceil, log
+from typing import NamedTuple
 
-from steerworld.models.backbone import Backbone
 from steerworld.models.generation import Generation, sample, without
 from steerworld.models.layout import Layout
-from steerworld.models.tokenizer import Tokenizer
+from steerworld.models.store import Model
+
+
+class Unmasking(NamedTuple):
+    threshold: float
+    steps: int | None = None
+    """The most passes for a block. If it is given, the threshold is not used."""
 
 
 @dataclass(kw_only=True)
 class Denoising(Generation):
     block_size: int
     template: Sequence[int] = ()
-    """If given, the whole answer up to its end token: pinned tokens, with masks for the holes."""
+    """How the answer begins: pinned tokens, with masks for the holes. Unless it has an end token, more may follow."""
     block: list[int] = field(default_factory=list)
+    lead: int = 0
+    """How many of the block's first tokens belong to the prompt."""
+    passes: int = 0
+    """How many this block has had."""
+
+    def open_part(self, stops: Collection[int]) -> range:
+        """The block's part of the answer. Whatever lies past a stop token is never read, so it is not worth a pass."""
+        ends = (index + 1 for index in range(self.lead, len(self.block)) if self.block[index] in stops)
+        return range(self.lead, next(ends, len(self.block)))
 
 
-def denoise(backbone: Backbone, tokenizer: Tokenizer, rows: Sequence[Denoising], threshold: float) -> None:
-    """Fills each row's `tokens`, up to and with an end token, or to its limit.
+def denoise(model: Model, rows: Sequence[Denoising], how: Unmasking) -> None:
+    """Fills each row's `tokens`, up to and with a stop token, or to its limit.
 
-    Each pass commits at least one token of every row, so decoding always ends. A finished block enters the cache in
-    the first pass of the next.
+    Each pass commits at least one token of every row, so decoding always ends. What is new in the prompt is read in
+    the first pass, and a finished block enters the cache in the first pass of the next.
     """
-    mask, end = tokenizer.mask, tokenizer.end
-    banned = [token for token in tokenizer.markers.values() if token != end]
-    while rows := [row for row in rows if _advance(row, mask, end)]:
+    mask, stops, banned = model.tokenizer.mask, model.tokenizer.stops, model.tokenizer.controls
+    aligned = model.backbone.convention.attention == "block-causal"
+    while rows := [row for row in rows if _advance(row, model, aligned=aligned)]:
         layouts, holes = [], []
         for row in rows:
-            # Whatever lies past an end token is never read, so it is not worth a pass.
-            stop = row.block.index(end) if end in row.block else len(row.block)
-            holes.append([index for index in range(stop) if row.block[index] == mask])
-            layout = Layout(row.pending)
+            holes.append([index for index in row.open_part(stops) if row.block[index] == mask])
+            layout = Layout(row.pending, row.block_size if aligned else 1)
             first = layout.add_block(row.block, at=len(row.pending))
             layout.outputs = [first + index for index in holes[-1]]
             layouts.append(layout)
-        logprobs, caches = backbone.extend(layouts, [row.cache for row in rows])
-        owners = [row for row, indices in zip(rows, holes, strict=True) for _ in indices]
+        logprobs, caches = model.backbone.extend(layouts, [row.cache for row in rows])
+        slots = [(row, index) for row, indices in zip(rows, holes, strict=True) for index in indices]
         logprobs = without(logprobs, banned)
-        # An end token in a hole would cut off the pinned text after it.
-        logprobs[[index for index, row in enumerate(owners) if row.template], end] = -float("inf")
-        drawn = zip(
-            *sample(logprobs, [row.temperature for row in owners], [row.rng.random() for row in owners]), strict=True
-        )
+        # A stop token in a hole would cut off the pinned text after it.
+        if inner := [[n] for n, (row, at) in enumerate(slots) if len(row.tokens) + at - row.lead < len(row.template)]:
+            logprobs[inner, sorted(stops)] = -float("inf")
+        tokens, scores = sample(logprobs, [row.temperature for row, _ in slots], [row.rng.random() for row, _ in slots])
+        # Ranking by the drawn tokens' own odds would put the likeliest draws first, and so overrule the temperature.
+        drawn = zip(tokens, logprobs.amax(-1).tolist() if how.steps else scores, strict=True)
         for row, cache, indices in zip(rows, caches, holes, strict=True):
-            row.cache, row.pending = cache, ()
-            tokens, confidences = zip(*islice(drawn, len(indices)), strict=True)
-            for chosen in _to_commit(confidences, log(threshold), sampled=row.temperature > 0):
-                row.block[indices[chosen]] = tokens[chosen]
+            row.read(cache)
+            proposed, confidences = zip(*islice(drawn, len(indices)), strict=True)
+            for chosen in _to_commit(confidences, row, how):
+                row.block[indices[chosen]] = proposed[chosen]
+            row.passes += 1
 
 
-def _to_commit(confidences: Sequence[float], threshold: float, *, sampled: bool) -> list[int]:
-    if sampled and confidences[0] < threshold:
+def _to_commit(confidences: Sequence[float], row: Denoising, how: Unmasking) -> list[int]:
+    if how.steps:
+        ranked = sorted(range(len(confidences)), key=lambda index: -confidences[index])
+        return ranked[: ceil(len(confidences) / (how.steps - row.passes))]
+    threshold = log(how.threshold)
+    if row.temperature > 0 and confidences[0] < threshold:
         # Committing the surest tokens first would overrule this draw, and every sample would be the greedy answer.
         return [0]
     sure = [index for index, confidence in enumerate(confidences) if confidence >= threshold]
     return sure or [confidences.index(max(confidences))]
 
 
-def _advance(row: Denoising, mask: int, end: int) -> bool:
+def _advance(row: Denoising, model: Model, *, aligned: bool) -> bool:
     """Moves finished blocks into the answer and opens the next. False once the row is done."""
+    mask, end, stops = model.tokenizer.mask, model.tokenizer.end, model.tokenizer.stops
     while True:
-        ended = end in row.block
-        written = row.block[: row.block.index(end) + 1] if ended else row.block
+        written = row.block[row.lead : row.open_part(stops).stop]
         if mask in written:
             return True
         row.tokens += written
-        if ended or len(row.tokens) >= row.limit:
+        if row.is_done(stops):
             del row.tokens[row.limit :]
             return False
-        row.pending = [*row.pending, *written]
-        given = list(row.template[len(row.tokens) : len(row.tokens) + row.block_size])
-        row.block = given + [end if row.template else mask] * (row.block_size - len(given))
+        pending = [*row.pending, *row.block]
+        # A block-causal network counts its blocks from position 0, so the first takes in the end of the prompt.
+        row.lead, row.passes = (len(row.cache.tokens) + len(pending)) % row.block_size if aligned else 0, 0
+        row.pending, row.block = pending[: len(pending) - row.lead], pending[len(pending) - row.lead :]
+        row.block += row.template[len(row.tokens) : len(row.tokens) + row.block_size - row.lead]
+        row.block += [end if end in row.template else mask] * (row.block_size - len(row.block))

@@ -1,71 +1,156 @@
-"""Writes one hole of a draft anew, with the text on both sides pinned.
+"""Fills the holes of a template, whose lengths are not known.
 
-The hole's right length is not known. So several lengths are filled side by side, each in a block that has the
-pinned ending in view, and the model's causal stream picks the likeliest whole.
+Several lengths of one hole are filled side by side, each in a block that has the later spans in view, and the likeliest
+is kept. With several holes, a first sweep takes them in order and judges each only up to the next hole, whose length
+is still a guess. A second sweep takes each again, and judges the whole.
 """
 
 import random
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from steerworld.core.errors import require
 from steerworld.core.types import Query
 from steerworld.models.layout import Layout
 from steerworld.models.store import Model
-from steerworld.models.tokenizer import Tokenizer
-from steerworld.models.windows import Tokens
-from steerworld.world.denoising import Denoising, denoise
+from steerworld.world.denoising import Denoising, Unmasking, denoise
+from steerworld.world.templates import Template, template_of
 
-_SLACK = 4
-_LONGEST_INSERT = 48
+_LONGEST_INSERT, _FIRST_GUESS, _AT_ONCE = 48, 2, 64
 
 
-def split_draft(tokenizer: Tokenizer, query: Query) -> tuple[Tokens, Tokens, Tokens]:
-    """The draft's tokens before, in and after the hole. A hole that cuts a token takes all of that token."""
-    (start, stop), tokens = query.hole, tokenizer.encode(query.draft)
-    require(0 <= start <= stop <= len(query.draft), f"The hole {query.hole} is not within the draft; correct it.")
-    heads = [tokenizer.decode(tokens[:count]) for count in range(len(tokens) + 1)]
-    cuts = {len(head): count for count, head in reversed(list(enumerate(heads))) if query.draft.startswith(head)}
-    first = cuts[max(offset for offset in cuts if offset <= start)]
-    last = cuts[min((offset for offset in cuts if offset >= stop), default=max(cuts))]
-    return tokens[:first], tokens[first:last], tokens[last:]
+@dataclass
+class _Search:
+    row: Denoising
+    template: Template
+    begun: Denoising
+    lengths: list[int]
+    best: list[int] = field(default_factory=list)
+
+    @property
+    def rounds(self) -> int:
+        return 2 * len(self.lengths) if len(self.lengths) > 1 else 1
+
+    def tries(self, model: Model, hole: int, block_sizes: Sequence[int]) -> Iterator[tuple[list[int], Denoising]]:
+        """Each length of that hole, with the row that fills it."""
+        begun, mask, attention = self.begun, model.tokenizer.mask, model.backbone.convention.attention
+        if not self.lengths:
+            yield [], replace(begun, tokens=[], block=[])
+            return
+        # Some tokenizers drop a space that begins a text, so a span that begins with one cannot come first.
+        span, decode = self.template.spans[0], model.tokenizer.decode
+        fragile = not hole and not self.template.before and decode(span * 2) != decode(span) * 2
+        for length in filter(lambda length: length or not fragile, self.template.lengths):
+            lengths = [*self.lengths[:hole], length, *self.lengths[hole + 1 :]]
+            pinned = [t for n, span in zip(lengths, self.template.spans, strict=True) for t in (*[mask] * n, *span)]
+            largest = max(len(pinned), block_sizes[-1]) if attention == "full" else block_sizes[-1]
+            size = next((size for size in block_sizes if size >= len(pinned)), largest)
+            yield (
+                lengths,
+                replace(
+                    begun,
+                    tokens=[],
+                    block=[],
+                    template=pinned,
+                    block_size=begun.block_size if attention == "block-causal" else size,
+                    limit=len(pinned) if model.tokenizer.end in pinned else max(begun.limit, len(pinned) + 1),
+                    rng=random.Random(self.row.rng.random()),
+                ),
+            )
+
+    def choose(self, model: Model, tries: list[tuple[list[int], Denoising]], judged: int | None) -> None:
+        """Keeps the likeliest, by its first `judged` holes and their spans, or by all of it."""
+        tries = [one for one in tries if tuple(one[1].tokens) != self.template.unwanted] or tries[:1]
+        totals = [0.0]
+        if len(tries) > 1:
+            pinned = sum(map(len, self.template.spans[:judged]))
+            answers = [row.tokens[: judged and sum(lengths[:judged]) + pinned] for lengths, row in tries]
+            totals = _likelihoods(model, self.begun, answers)
+        self.lengths, chosen = tries[totals.index(max(totals))]
+        self.best = chosen.tokens
+
+    def answer(self, model: Model) -> list[int]:
+        tokenizer, tokens, at = model.tokenizer, list(self.template.before), 0
+        for hole, span in enumerate((*self.template.spans, ())):
+            stop = at + self.lengths[hole] + len(span) if span else len(self.best)
+            # Some tokenizers drop a space that begins a text, so this is read after the token before it.
+            lead = tokens[-1:]
+            spelled = tokenizer.decode([*lead, *self.best[at:stop]]).removeprefix(tokenizer.decode(lead))
+            if hole in self.template.spaced and not spelled.startswith(" "):
+                tokens += tokenizer.continuation(" ")
+            tokens, at = tokens + self.best[at:stop], stop
+        return tokens
 
 
-def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], block_sizes: Sequence[int], threshold: float) -> None:
-    """Fills each row's `tokens` from its query's draft."""
-    tokenizer = model.tokenizer
-    plans = []
+def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], block_sizes: Sequence[int], how: Unmasking) -> None:
+    """Fills each row's `tokens` from what its query pins."""
+    searches = []
     for row, query in jobs:
-        before, hole, after = split_draft(tokenizer, query)
-        begun = replace(row, pending=(*row.pending, *before), limit=max(1, row.limit - len(before)))
-        tries = [replace(begun, tokens=[], block=[])]
-        if after:
-            longest = len(hole) + _SLACK if hole else min(_LONGEST_INSERT, block_sizes[-1])
-            tries = []
-            for length in range(max(0, len(hole) - _SLACK), longest + 1):
-                template = [*[tokenizer.mask] * length, *after, tokenizer.end]
-                size = next((size for size in block_sizes if size >= len(template)), block_sizes[-1])
-                rng = random.Random(row.rng.random())
-                tries.append(
-                    replace(
-                        begun, tokens=[], block=[], template=template, block_size=size, limit=len(template), rng=rng
-                    )
-                )
-        plans.append((row, before, [*hole, *after, tokenizer.end] if hole else None, begun, tries))
-    denoise(model.backbone, tokenizer, [attempt for *_, tries in plans for attempt in tries], threshold)
-    for row, before, old, begun, tries in plans:
-        # Whoever asks for a span to be rewritten does not want it back as it was.
-        answers = [attempt.tokens for attempt in tries if attempt.tokens != old] or [tries[0].tokens]
-        row.tokens = [*before, *_likeliest(model, begun, answers)]
+        template = template_of(model.tokenizer, query, min(_LONGEST_INSERT, row.limit))
+        if model.tokenizer.end in template.before:
+            row.tokens = list(template.before)
+            continue
+        begun = replace(row, pending=(*row.pending, *template.before), limit=max(1, row.limit - len(template.before)))
+        searches.append(_Search(row, template, begun, [_FIRST_GUESS] * len(template.spans)))
+    _read_prompts(model, [search.begun for search in searches])
+    for turn in range(max((search.rounds for search in searches), default=0)):
+        going = [search for search in searches if turn < search.rounds]
+        plans = [list(search.tries(model, turn % max(1, len(search.lengths)), block_sizes)) for search in going]
+        rows = [row for tries in plans for _, row in tries]
+        for first in range(0, len(rows), _AT_ONCE):
+            denoise(model, rows[first : first + _AT_ONCE], how)
+        for search, tries in zip(going, plans, strict=True):
+            search.choose(model, tries, turn + 1 if turn + 1 < len(search.lengths) else None)
+    for search in searches:
+        search.row.tokens = search.answer(model)
 
 
-def _likeliest(model: Model, begun: Denoising, answers: list[list[int]]) -> list[int]:
-    if len(answers) == 1:
-        return answers[0]
-    layouts = [Layout([*begun.pending, *answer[:-1]]) for answer in answers]
-    for layout in layouts:
-        layout.outputs = list(range(len(begun.pending) - 1, len(layout)))
-    logprobs, _ = model.backbone.extend(layouts, [begun.cache] * len(answers))
-    parts = logprobs.split([len(answer) for answer in answers])
-    scores = [float(part[range(len(answer)), answer].sum()) for part, answer in zip(parts, answers, strict=True)]
-    return answers[scores.index(max(scores))]
+def _grain(model: Model, row: Denoising) -> int:
+    return row.block_size if model.backbone.convention.attention == "block-causal" else 1
+
+
+def _read_prompts(model: Model, rows: list[Denoising]) -> None:
+    """Caches each prompt but its end, so that the many tries at it do not each compute it."""
+    reach = [(len(row.pending) - 1) // _grain(model, row) * _grain(model, row) for row in rows]
+    if behind := [(row, count) for row, count in zip(rows, reach, strict=True) if count]:
+        layouts = [Layout(row.pending[:count], _grain(model, row)) for row, count in behind]
+        _, caches = model.backbone.extend(layouts, [row.cache for row, _ in behind])
+        for (row, count), cache in zip(behind, caches, strict=True):
+            row.cache, row.pending = cache, row.pending[count:]
+
+
+def _likelihoods(model: Model, begun: Denoising, answers: list[list[int]]) -> list[float]:
+    """By the causal stream. Where there is none, every other token is predicted from the rest, and then the others."""
+    causal = model.backbone.convention.attention == "causal"
+    jobs = [
+        (number, *(_next_tokens(begun, answer) if causal else _every_other(model, begun, answer, parity)))
+        for number, answer in enumerate(answers)
+        for parity in range(1 if causal else min(2, len(answer)))
+    ]
+    totals = [0.0] * len(answers)
+    for first in range(0, len(jobs), _AT_ONCE):
+        numbers, layouts, targets = zip(*jobs[first : first + _AT_ONCE], strict=True)
+        logprobs, _ = model.backbone.extend(layouts, [begun.cache] * len(layouts))
+        for number, wanted, part in zip(numbers, targets, logprobs.split([*map(len, targets)]), strict=True):
+            totals[number] += float(part[range(len(wanted)), wanted].sum())
+    return totals
+
+
+def _next_tokens(begun: Denoising, answer: list[int]) -> tuple[Layout, list[int]]:
+    layout = Layout([*begun.pending, *answer[:-1]])
+    layout.outputs = list(range(len(begun.pending) - 1, len(layout)))
+    return layout, answer
+
+
+def _every_other(model: Model, begun: Denoising, answer: list[int], parity: int) -> tuple[Layout, list[int]]:
+    tokenizer, grain, start = model.tokenizer, _grain(model, begun), len(begun.pending)
+    clean = [*begun.pending, *answer]
+    hidden = range(start + parity, len(clean), 2)
+    filler = tokenizer.end if answer[-1] in tokenizer.stops else tokenizer.mask
+    clean += [filler] * (-len(clean) % grain)
+    noisy = [tokenizer.mask if index in hidden else token for index, token in enumerate(clean)]
+    full = model.backbone.convention.attention == "full"
+    layout = Layout(() if full else clean[:-grain], grain)
+    for at in range(0, len(clean), size := len(clean) if full else grain):
+        first = layout.add_block(noisy[at : at + size], at)
+        layout.outputs += [first + index - at for index in hidden if at <= index < at + size]
+    return layout, [clean[index] for index in hidden]

@@ -1,54 +1,78 @@
 """A trained world model behind the text protocol."""
 
-import copy
 import hashlib
 import random
+import warnings
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from steerworld.core.errors import require
-from steerworld.core.files import PathLike
 from steerworld.core.protocols import World
 from steerworld.core.records import check_types, require_range
 from steerworld.core.types import Prediction, Query
-from steerworld.models.backbone import Cache
-from steerworld.models.generation import EpisodeCaches, generate
-from steerworld.models.store import Model, load_model, save_model
+from steerworld.models.backbone import Cache, Convention
+from steerworld.models.caches import EpisodeCaches
+from steerworld.models.generation import generate
+from steerworld.models.store import Model, save_model
 from steerworld.models.windows import Tokens
-from steerworld.world.denoising import Denoising, denoise
+from steerworld.world.denoising import Denoising, Unmasking, denoise
 from steerworld.world.infilling import infill
-from steerworld.world.rendering import Renderer, WorldConfig
+from steerworld.world.prompting import Prompter
+from steerworld.world.rendering import WorldConfig, renderer_for
+from steerworld.world.verifying import draft_and_verify
 
 _REMEMBERED = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class DecodeSettings:
+    method: Literal["unmask", "verify", "causal"] = "unmask"
+    """`verify` and `causal` both give the causal stream's answer. An autoregressive world has no other."""
     block_size: int | None = None
-    """One of the sizes that the world was trained on. The default is the smallest."""
+    """The default is the smallest that the world was trained on."""
     threshold: float = 0.99
+    steps: int | None = None
+    """Unmask each block in at most this many passes, in place of by the threshold."""
 
     def __post_init__(self) -> None:
         check_types(self)
         require_range(self, 0, "threshold", most=1, strict=True)
+        require_range(self, 1, "block_size", "steps", most=1 << 16)
+
+    def _check(self, config: WorldConfig, convention: Convention, *, trained: bool) -> None:
+        size = self.block_size
+        if config.objective == "autoregressive":
+            blocks = size or self.steps or self.method == "verify"
+            require(not blocks, "An autoregressive world has no blocks; leave method, block_size and steps out.")
+        require(
+            self.method == "unmask" or convention.attention == "causal",
+            f"This world has {convention.attention} attention, so no causal stream; leave method out.",
+        )
+        if size and size not in config.block_sizes and (trained or convention.block_size):
+            sizes = ", ".join(map(str, config.block_sizes))
+            warnings.warn(f"This world was not trained on blocks of {size}, only of {sizes}.", stacklevel=4)
 
 
 class WorldModel(World):
     def __init__(
-        self, model: Model, config: WorldConfig, decoding: DecodeSettings | None = None, source: str = ""
+        self,
+        model: Model,
+        config: WorldConfig,
+        decoding: DecodeSettings | None = None,
+        source: str = "",
+        prompter: Prompter | None = None,
     ) -> None:
-        self._source = source
+        self._source, self._trained = source, prompter is None
         self._model, self._config, self._decoding = model, config, decoding or DecodeSettings()
+        self._decoding._check(config, model.backbone.convention, trained=self._trained)
         self.infills = config.objective == "diffusion"
-        size = self._decoding.block_size
-        require(
-            size is None or size in config.block_sizes,
-            f"This world was not trained on blocks of {size}; leave block_size out or use one of {config.block_sizes}.",
-        )
-        self._renderer = Renderer(model.tokenizer, config)
-        self._caches = EpisodeCaches(model.backbone)
+        self._block_size = self._decoding.block_size or min(config.block_sizes, default=1)
+        self._renderer = renderer_for(model.tokenizer, config, prompter)
+        aligned = model.backbone.convention.attention == "block-causal"
+        self._caches = EpisodeCaches(model.backbone, self._block_size if aligned else 1)
         self._greedy: dict[tuple[int, bytes], Prediction] = {}
 
     def __repr__(self) -> str:
@@ -63,7 +87,7 @@ class WorldModel(World):
         save_model(folder, self._model, "world", self._config)
 
     def _copy(self) -> "WorldModel":
-        model = Model(copy.deepcopy(self._model.backbone), self._model.tokenizer)
+        model = Model(self._model.backbone.copy(), self._model.tokenizer)
         return WorldModel(model, self._config, self._decoding, self._source)
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
@@ -72,7 +96,7 @@ class WorldModel(World):
             self._greedy.clear()
         prompts = [self._renderer.prompt(query) for query in queries]
         keys = [
-            index if query.temperature or query.draft else (self._model.backbone.version, _digest(prompt))
+            index if query.temperature or _pins(query) else (self._model.backbone.version, _digest(prompt))
             for index, (query, prompt) in enumerate(zip(queries, prompts, strict=True))
         ]
         asked = {key: index for index, key in enumerate(keys) if key not in self._greedy}
@@ -83,36 +107,41 @@ class WorldModel(World):
 
     def _write(self, queries: list[Query], prompts: list[Tokens]) -> list[Prediction]:
         require(
-            self.infills or not any(query.draft for query in queries),
+            self.infills or not any(map(_pins, queries)),
             "An autoregressive world cannot keep pinned text; train one with the diffusion objective.",
         )
-        backbone, tokenizer, config = self._model.backbone, self._model.tokenizer, self._config
-        # The prompt's last token is left to the first pass, which gives an autoregressive model its first output.
-        caches = self._caches.prefill([query.key for query in queries], [prompt[:-1] for prompt in prompts])
+        model, tokenizer, decoding = self._model, self._model.tokenizer, self._decoding
+        caches = self._caches.prepare([query.key for query in queries], prompts)
         rows = [self._row(*start) for start in zip(queries, prompts, caches, strict=True)]
-        free = [row for row, query in zip(rows, queries, strict=True) if not query.draft]
-        if self.infills:
-            denoise(backbone, tokenizer, free, self._decoding.threshold)
-            pinned = [(row, query) for row, query in zip(rows, queries, strict=True) if query.draft]
-            infill(self._model, pinned, config.block_sizes, self._decoding.threshold)
+        free = [row for row, query in zip(rows, queries, strict=True) if not _pins(query)]
+        how = Unmasking(decoding.threshold, decoding.steps)
+        if not self.infills or decoding.method == "causal":
+            generate(model.backbone, free, tokenizer.stops, tokenizer.controls)
+        elif decoding.method == "verify":
+            draft_and_verify(model, free)
         else:
-            generate(backbone, free, tokenizer.end, [i for i in tokenizer.markers.values() if i != tokenizer.end])
-        return [Prediction(text=tokenizer.decode(row.tokens), complete=row.tokens[-1] == tokenizer.end) for row in rows]
+            denoise(model, free, how)
+        infill(model, [job for job in zip(rows, queries, strict=True) if _pins(job[1])], self._config.block_sizes, how)
+        for query, row in zip(queries, rows, strict=True):
+            self._caches.keep(query.key, row)
+        return [
+            Prediction(text=tokenizer.decode(row.tokens), complete=row.tokens[-1] in tokenizer.stops) for row in rows
+        ]
 
     def _row(self, query: Query, prompt: Tokens, cache: Cache) -> Denoising:
         return Denoising(
             cache=cache,
-            pending=prompt[-1:],
+            pending=prompt[len(cache.tokens) :],
             limit=self._config.max_tokens,
             temperature=query.temperature,
             rng=random.Random(query.seed),
-            block_size=self._decoding.block_size or min(self._config.block_sizes, default=1),
+            block_size=self._block_size,
         )
+
+
+def _pins(query: Query) -> bool:
+    return bool(query.draft or query.template)
 
 
 def _digest(tokens: Tokens) -> bytes:
     return hashlib.blake2b(array("i", tokens), digest_size=16).digest()
-
-
-def load_world(path: PathLike, decoding: DecodeSettings | None = None) -> WorldModel:
-    return WorldModel(*load_model(path, "world", WorldConfig), decoding, str(path))

@@ -23,7 +23,7 @@ class Relabelling:
         for (token, following), times in pairs.items():
             lead[token] += times if spelled[following].strip(" ").isdigit() else -times
         self._names = [t for t, text in spelled.items() if text[:1] == " " and text[1:].isalpha() and lead[t] > 0]
-        self._markers, self._action, self._rate = set(tokenizer.markers.values()), tokenizer.markers["action"], rate
+        self._markers, self._action, self._rate = set(tokenizer.markers.values()), tokenizer.markers.get("action"), rate
 
     def _in_actions(self, window: Window) -> set[int]:
         used, part = set(), None

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from steerworld.core.errors import require
 from steerworld.core.types import Query, Spec, Turn
+from steerworld.models.chat import ChatTokenizer, Transcript
+from steerworld.models.dialogue import Dialogue
 from steerworld.models.prompts import render_spec, spec_parts
 from steerworld.models.tokenizer import Tokenizer
 from steerworld.models.windows import Exchange, Tokens, Window, windows
+from steerworld.world.prompting import Prompter, WorldView, world_dialogue
 
 Objective = Literal["diffusion", "autoregressive"]
-WorldView = Literal["privileged", "agent"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +46,9 @@ def texts_shown(spec: Spec, opening: str, turns: Sequence[Turn], view: WorldView
         yield from (turn.action, turn.facts if facts else "", turn.observation)
 
 
-class Renderer:
+class MarkedRenderer:
+    """For a model that has a marker token for each part."""
+
     def __init__(self, tokenizer: Tokenizer, config: WorldConfig) -> None:
         self._tokenizer, self._config = tokenizer, config
 
@@ -74,3 +79,51 @@ class Renderer:
     def prompt(self, query: Query) -> Tokens:
         past = [] if self._config.history == 0 else self._exchanges(query.opening, query.history)
         return tuple(self._windows(query.spec, [*past, Exchange(self._lead(query.action, query.facts))])[-1].tokens)
+
+
+class ChatRenderer:
+    """For a pretrained model, through its chat template. With a `prompter`, it has had no training as a world."""
+
+    def __init__(self, tokenizer: ChatTokenizer, config: WorldConfig, prompter: Prompter | None = None) -> None:
+        self._tokenizer, self._config, self._prompter = tokenizer, config, prompter
+
+    def _dialogue(self, spec: Spec, opening: str, turns: Sequence[Turn]) -> Dialogue:
+        config = self._config
+        shown = _shown(spec, config.view, config.facts)
+        return world_dialogue(shown, "" if config.history == 0 else opening, turns, facts=config.facts)
+
+    def _transcript(self, dialogue: Dialogue) -> Transcript:
+        tokenizer, config = self._tokenizer, self._config
+        replies = (one.reply.content if one.reply else "" for one in dialogue.rounds)
+        return Transcript(
+            tokenizer,
+            dialogue,
+            [(*tokenizer.encode(reply), tokenizer.end)[: config.max_tokens] for reply in replies],
+            # Switching thinking off makes some templates rewrite each turn. Training makes that needless.
+            thinking=False if self._prompter and config.objective == "autoregressive" else None,
+            context=config.context,
+            reserve=config.max_tokens,
+            history=config.history,
+        )
+
+    def episode(self, spec: Spec, opening: str, turns: Sequence[Turn]) -> list[Window]:
+        packed = self._transcript(self._dialogue(spec, opening, turns)).windows()
+        # As in the other renderer, the opening counts as turn 0.
+        return [Window(w.tokens, [answer._replace(turn=answer.turn + 1) for answer in w.answers]) for w in packed]
+
+    def prompt(self, query: Query) -> Tokens:
+        if self._prompter:
+            dialogue = self._prompter.dialogue(query)
+        else:
+            past = () if self._config.history == 0 else query.history
+            dialogue = self._dialogue(query.spec, query.opening, [*past, Turn(action=query.action, facts=query.facts)])
+        return self._transcript(dialogue).prompt(len(dialogue.rounds) - 1)
+
+
+def renderer_for(
+    tokenizer: Tokenizer, config: WorldConfig, prompter: Prompter | None = None
+) -> MarkedRenderer | ChatRenderer:
+    if isinstance(tokenizer, ChatTokenizer):
+        return ChatRenderer(tokenizer, config, prompter)
+    require(prompter is None, "This model has no end token, so it cannot be prompted; train it with `world train`.")
+    return MarkedRenderer(tokenizer, config)

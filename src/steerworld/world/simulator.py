@@ -45,6 +45,7 @@ class _Attempt:
     status: Status = "rejected"
     first: tuple[Verdict, ...] | None = None
     failures: list[Verdict] = field(default_factory=list)
+    error: str = ""
 
 
 class Simulator(Environment):
@@ -115,6 +116,9 @@ class Simulator(Environment):
         for (attempt, query), prediction in zip(requests, predictions, strict=True):
             if attempt.status != "rejected":
                 continue
+            if prediction.error:
+                attempt.error = prediction.error
+                continue
             verdicts = judge(attempt.session.ledger, query.action, prediction, self._settings.checks)
             attempt.text, attempt.failures = prediction.text, [v for v in verdicts if v.result == "fail"]
             attempt.first = verdicts if attempt.first is None else attempt.first
@@ -123,6 +127,9 @@ class Simulator(Environment):
 
     def _conclude(self, attempt: _Attempt) -> Feedback:
         session, review = attempt.session, Review(status=attempt.status, verdicts=attempt.first or ())
+        if attempt.error and attempt.status == "rejected":
+            # The answer that was lost might have passed, so this is no rejection.
+            return Feedback(observation="", outcome="errored", error=attempt.error)
         if attempt.failures:
             return Feedback(observation="", outcome="rejected", review=review)
         session.ledger.record(attempt.text)

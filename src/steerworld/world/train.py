@@ -1,6 +1,7 @@
 """Makes a world model for a set of episodes, and trains it on them."""
 
 import random
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,14 +11,19 @@ from steerworld.core.errors import require
 from steerworld.core.records import require_range
 from steerworld.core.types import Json, Spec, Turn
 from steerworld.data.sources import Weighted
+from steerworld.models.backbone import Convention
 from steerworld.models.store import new_model
-from steerworld.models.windows import Tokens, Window
+from steerworld.models.windows import Tokens, Window, one_by_one
 from steerworld.training.run import Run
 from steerworld.training.supervised import Example, FitSettings, SupervisedSettings, fit, next_token_example
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
+from steerworld.world.prompting import WorldView
 from steerworld.world.relabelling import Relabelling
-from steerworld.world.rendering import Objective, WorldConfig, WorldView, texts_shown
+from steerworld.world.rendering import Objective, WorldConfig, texts_shown
+
+_BLOCK_SIZES = (4, 4, 4, 8, 8, 24)
+_CANVAS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +34,11 @@ class WorldSettings(SupervisedSettings):
     history: int | None = None
     """How many earlier turns the model sees. The default is as many as fit the context."""
     max_tokens: int = 256
-    block_sizes: tuple[int, ...] = (4, 4, 4, 8, 8, 24)
-    """One is drawn for each observation, so a repeated size is drawn more often."""
+    block_sizes: tuple[int, ...] = _BLOCK_SIZES
+    """One is drawn for each observation, so a repeated size is drawn more often.
+
+    Left as it is, it gives way to the usual size of a network that is not causal.
+    """
     whole_rate: float = 0.03
     """The share of observations that get a block as large as the longest of them all."""
     pin_rate: float = 0.3
@@ -62,6 +71,22 @@ def read_logs(episodes: Sequence[Weighted]) -> list[Log]:
     return [Log(e.task.spec, e.task.opening, turns_with_facts(e), weight) for e, weight in episodes]
 
 
+def _block_shares(settings: WorldSettings, convention: Convention, whole: int) -> dict[int, float]:
+    """The sizes to train on, in rising order, and how often to draw each."""
+    sizes, untouched = settings.block_sizes, settings.block_sizes == _BLOCK_SIZES
+    if own := convention.block_size:
+        sizes = (own,) if untouched else sizes
+        if set(sizes) != {own}:
+            warnings.warn(
+                f"{settings.model} was trained for blocks of {own}, so it must first learn the other sizes.",
+                stacklevel=4,
+            )
+        return {size: sizes.count(size) / len(sizes) for size in sorted(set(sizes))}
+    sizes = (_CANVAS,) if untouched and convention.attention == "full" else sizes
+    share = (1 - settings.whole_rate) / len(sizes)
+    return {size: share * sizes.count(size) + settings.whole_rate * (size == whole) for size in sorted({*sizes, whole})}
+
+
 def new_world(logs: Sequence[Log], settings: WorldSettings) -> WorldModel:
     """An untrained world, with its tokenizer and its limits fitted to the logs."""
     turns = [turn for log in logs for turn in log.turns]
@@ -69,21 +94,23 @@ def new_world(logs: Sequence[Log], settings: WorldSettings) -> WorldModel:
     view = settings.view if any(log.spec.state is not None for log in logs) else "agent"
     facts = settings.facts and view == "privileged" and any(turn.facts for turn in turns)
     texts = (text for log in logs for text in texts_shown(log.spec, log.opening, log.turns, view, facts))
-    model = new_model(settings.model, settings.compact, texts, settings.seed)
+    model = new_model(settings.model, settings.compact, texts, settings.seed, settings.objective, settings._tuning)
+    relabels = "action" in model.tokenizer.markers
+    if settings.relabel_rate and not relabels:
+        warnings.warn("relabel_rate is for the compact model, so it is not used.", stacklevel=3)
     whole = min(max(len(model.tokenizer.encode(turn.observation)) + 1 for turn in turns), settings.max_tokens)
-    sizes = tuple(sorted({*settings.block_sizes, whole})) if settings.objective == "diffusion" else ()
-    share = (1 - settings.whole_rate) / len(settings.block_sizes)
+    shares = _block_shares(settings, model.backbone.convention, whole) if settings.objective == "diffusion" else {}
     config = WorldConfig(
         objective=settings.objective,
         view=view,
         facts=facts,
         history=settings.history,
-        context=settings.context,
+        context=model.within(settings.context),
         max_tokens=min(2 * whole, settings.max_tokens),
-        block_sizes=sizes,
-        block_shares=tuple(share * settings.block_sizes.count(s) + settings.whole_rate * (s == whole) for s in sizes),
+        block_sizes=tuple(shares),
+        block_shares=tuple(shares.values()),
         pin_rate=settings.pin_rate,
-        relabel_rate=settings.relabel_rate,
+        relabel_rate=settings.relabel_rate if relabels else 0.0,
     )
     return WorldModel(model, config)
 
@@ -93,8 +120,10 @@ def weigh_windows(
 ) -> list[tuple[Window, float]]:
     """The distinct sequences to train on, and how often to draw each. One that holds a mistake is drawn more often."""
     unique: dict[tuple[Tokens, int], tuple[Window, float]] = {}
+    packs = world._model.backbone.convention.attention != "full"
     for log in logs:
-        for window in world._renderer.episode(log.spec, log.opening, log.turns):
+        packed = world._renderer.episode(log.spec, log.opening, log.turns)
+        for window in packed if packs else (row for whole in packed for row in one_by_one(whole)):
             # The opening is the first exchange, so a turn's number is one above its index.
             wrong = any(log.turns[answer.turn - 1] in mistakes for answer in window.answers)
             # An agent that loops repeats itself, and a repeat teaches nothing new.
@@ -115,6 +144,7 @@ def _example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Wi
         block_sizes=config.block_sizes,
         shares=config.block_shares,
         pin_rate=config.pin_rate,
+        attention=world._model.backbone.convention.attention,
     )
     return lambda window, rng: noise.example(relabel(window, rng), rng)
 

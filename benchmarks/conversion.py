@@ -1,0 +1,93 @@
+"""Do pretrained models learn to be diffusion worlds? A short real run of each, scored before and after.
+
+    python benchmarks/conversion.py OUT [smollm2] [modernbert]
+
+It downloads both models. To fit a CPU, a step is shown with its facts and task alone: no history, commands or rules.
+"""
+
+import json
+import random
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+import steerworld as sw
+from steerworld.checks.domains import turns_with_facts
+from steerworld.training.run import Run
+from steerworld.training.supervised import cross_entropy
+from steerworld.world.model import WorldModel
+from steerworld.world.train import Log, _example_maker, fit_world, new_world, read_logs, weigh_windows
+
+import corpus
+
+SHARED = sw.WorldSettings(history=0, max_tokens=64, steps=200, batch_tokens=400, pin_rate=0.0, whole_rate=0.0)
+RUNS = {
+    "smollm2": (
+        replace(
+            SHARED, model="HuggingFaceTB/SmolLM2-135M-Instruct", lora_rank=16, learning_rate=1.5e-3, block_sizes=(4,)
+        ),
+        sw.DecodeSettings(threshold=0.9),
+    ),
+    "modernbert": (
+        replace(SHARED, model="answerdotai/ModernBERT-base", learning_rate=1.5e-4),
+        sw.DecodeSettings(steps=4),
+    ),
+}
+SCORED = 60
+
+
+def bare(spec):
+    return replace(spec, tools=(), rules=())
+
+
+def held_out(out):
+    """One step from each of as many validation games."""
+    rng = random.Random(0)
+    chosen = rng.sample(corpus.episodes(out, "test"), SCORED)
+    return [Log(bare(e.task.spec), e.task.opening, [rng.choice(turns_with_facts(e))], 1.0) for e in chosen]
+
+
+@torch.no_grad()
+def score(trained, logs, decoding):
+    """The loss is the training loss, under the same masks each time."""
+    windows = [window for window, _ in weigh_windows(trained, logs)]
+    make, rng = _example_maker(trained, windows), random.Random(0)
+    sums = [cross_entropy(trained._model.backbone, [make(window, rng)]) for window in windows]
+    world = WorldModel(trained._model, trained._config, decoding)
+    turns = [log.turns[0] for log in logs]
+    queries = [sw.Query(spec=log.spec, action=t.action, facts=t.facts) for log, t in zip(logs, turns, strict=True)]
+    answers = [answer for first in range(0, len(queries), 15) for answer in world.predict(queries[first : first + 15])]
+    exact = [answer.complete and answer.text == turn.observation for answer, turn in zip(answers, turns, strict=True)]
+    refusals = [turn.observation == "Nothing happens." for turn in turns]
+    return {
+        "loss": sum(float(total) for total, _ in sums) / sum(count for _, count in sums),
+        "steps": len(exact),
+        "refusals": sum(refusals),
+        "exact": sum(exact),
+        "exact_apart_from_refusals": sum(right and not refusal for right, refusal in zip(exact, refusals, strict=True)),
+        "answers": [[turn.observation, answer.text] for turn, answer in zip(turns, answers, strict=True)][:8],
+    }
+
+
+def convert(out, name):
+    settings, decoding = RUNS[name]
+    logs = [
+        log._replace(spec=bare(log.spec)) for log in read_logs([(e, 1.0) for e in corpus.episodes(out, "train")[::6]])
+    ]
+    world, unseen = new_world(logs, settings), held_out(out)
+    before = corpus.kept(out, f"{name}-before", lambda: score(world, unseen, decoding))
+    run = Run(out / name, "world train", settings)
+    training = run.finish(fit_world(world, logs, settings, run), world._save)
+    return {"before": before, "after": score(sw.load_world(out / name), unseen, decoding), "training": training}
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-") or set(sys.argv[2:]) - RUNS.keys():
+        sys.exit(__doc__)
+    folder = Path(sys.argv[1])
+    results = {
+        name: corpus.kept(folder, name, lambda name=name: convert(folder, name)) for name in sys.argv[2:] or RUNS
+    }
+    print(json.dumps(results, indent=2))

@@ -1,0 +1,155 @@
+"""How an agent reads an episode and writes an action: between marker tokens, or through a chat template."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from steerworld.core.errors import require
+from steerworld.core.types import Action, Spec, Step, View
+from steerworld.models.calls import before_call, parse_call, split_thinking, with_thinking
+from steerworld.models.chat import ChatTokenizer, Transcript
+from steerworld.models.dialogue import Dialogue, Message, Round, functions, joined
+from steerworld.models.prompts import render_spec
+from steerworld.models.tokenizer import Tokenizer
+from steerworld.models.windows import Exchange, Tokens, Window, pack, windows
+
+_ROLE = "You are an agent in an environment. Reply with your next action and nothing else."
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyConfig:
+    context: int
+    max_tokens: int
+    thinking: bool = False
+    list_actions: bool = False
+    restrict_actions: bool = False
+
+
+def reply_of(spec: Spec, text: str, thinking: str = "") -> Message:
+    """An action as a message. It is a tool call only where the spec has tools with schemas."""
+    call = parse_call(text) if any(tool.parameters is not None for tool in spec.tools) else None
+    return Message("assistant", with_thinking(thinking, before_call(text) if call else text), call)
+
+
+def agent_dialogue(view: View, reply: Callable[[Action], Message], *, list_actions: bool) -> Dialogue:
+    """A round for each step, and one more for the action to come."""
+    spec = view.spec
+    commands = "\n".join(tool.description or tool.name for tool in spec.tools if tool.parameters is None)
+    told = ["", *(step.observation for step in view.steps)]
+    replies = [*(reply(step.action) for step in view.steps), None]
+    offered = [*(step.actions for step in view.steps), view.actions]
+    asides = ["\n".join(["Valid actions:", *actions]) if list_actions and actions else "" for actions in offered]
+    return Dialogue(
+        system=joined(_ROLE, "\n".join(spec.rules), commands and f"Commands:\n{commands}"),
+        preface=joined("" if spec.task in view.opening else spec.task, view.opening),
+        rounds=[Round(*parts) for parts in zip(told, replies, asides, strict=True)],
+        tools=functions(spec.tools),
+    )
+
+
+class Script(ABC):
+    """The task and the first observation stay in view for good. Each turn is an observation and the reply to it."""
+
+    def __init__(self, config: PolicyConfig) -> None:
+        self._config = config
+
+    @abstractmethod
+    def answer(self, spec: Spec, action: Action) -> Tokens:
+        """The tokens with which the model would write that action."""
+
+    @abstractmethod
+    def read(self, spec: Spec, tokens: Tokens) -> Action:
+        """The action that the model has written."""
+
+    @abstractmethod
+    def prompt(self, view: View) -> Tokens: ...
+
+    @abstractmethod
+    def windows(self, view: View) -> list[Window]:
+        """The sequences that the model saw, or would have seen, while it wrote the view's actions."""
+
+    def _answers(self, view: View) -> list[Tokens]:
+        limit = self._config.max_tokens
+        return [step.action.tokens or self.answer(view.spec, step.action)[:limit] for step in view.steps]
+
+
+class MarkedScript(Script):
+    def __init__(self, tokenizer: Tokenizer, config: PolicyConfig) -> None:
+        require(not config.thinking, "Only a chat model can think; give one, or leave thinking off.")
+        super().__init__(config)
+        self._tokenizer = tokenizer
+
+    def answer(self, spec: Spec, action: Action) -> Tokens:
+        return (*self._tokenizer.encode(action.text), self._tokenizer.end)
+
+    def read(self, spec: Spec, tokens: Tokens) -> Action:
+        return Action(text=self._tokenizer.decode(tokens))
+
+    def _render(self, view: View, steps: Sequence[Step], answers: list[Tokens], aside: Tokens = ()) -> list[Window]:
+        encode, markers = self._tokenizer.encode, self._tokenizer.markers
+        header = (*render_spec(view.spec, self._tokenizer), markers["observation"], *encode(view.opening))
+        prompts = [(markers["action"],), *((*encode(step.observation), markers["action"]) for step in steps)]
+        prompts[-1] += aside
+        exchanges = [Exchange(*pair) for pair in zip(prompts, answers, strict=False)]
+        return list(windows(header, exchanges, context=self._config.context, reserve=self._config.max_tokens))
+
+    def _prompt(self, view: View, answers: list[Tokens], actions: Sequence[str] | None) -> Tokens:
+        encode, markers = self._tokenizer.encode, self._tokenizer.markers
+        listed = [(markers["tools"], *encode(action)) for action in actions or () if self._config.list_actions]
+        aside = (*(token for one in listed for token in one), markers["action"]) if listed else ()
+        return tuple(self._render(view, view.steps[: len(answers)], [*answers, ()], aside)[-1].tokens)
+
+    def prompt(self, view: View) -> Tokens:
+        return self._prompt(view, self._answers(view), view.actions)
+
+    def windows(self, view: View) -> list[Window]:
+        answers = self._answers(view)
+        if not self._config.list_actions:
+            return [window for window in self._render(view, view.steps, answers) if window.answers]
+        prompts = (self._prompt(view, answers[:turn], step.actions) for turn, step in enumerate(view.steps))
+        return pack([Exchange(*pair) for pair in zip(prompts, answers, strict=True)], detours=self._config.context)
+
+
+class ChatScript(Script):
+    def __init__(self, tokenizer: ChatTokenizer, config: PolicyConfig) -> None:
+        super().__init__(config)
+        self._tokenizer = tokenizer
+
+    def _reply(self, spec: Spec, action: Action) -> Message:
+        if not action.tokens:
+            return reply_of(spec, action.text, action.thinking if self._config.thinking else "")
+        # Text is kept to the letter, so that the next prompt extends this one wherever the template lets it.
+        written = self._tokenizer.written(action.tokens)
+        thinking, text = split_thinking(written)
+        reply = reply_of(spec, text, thinking)
+        return reply if reply.call else Message("assistant", written)
+
+    def answer(self, spec: Spec, action: Action) -> Tokens:
+        return self._tokenizer.answer(self._reply(spec, action), self._config.thinking)
+
+    def read(self, spec: Spec, tokens: Tokens) -> Action:
+        thinking, text = split_thinking(self._tokenizer.written(tokens))
+        call = reply_of(spec, text).call
+        return Action(text=call.text if call else text, thinking=thinking)
+
+    def _transcript(self, view: View) -> Transcript:
+        config = self._config
+        dialogue = agent_dialogue(view, lambda action: self._reply(view.spec, action), list_actions=config.list_actions)
+        return Transcript(
+            self._tokenizer,
+            dialogue,
+            self._answers(view),
+            thinking=config.thinking,
+            context=config.context,
+            reserve=config.max_tokens,
+        )
+
+    def prompt(self, view: View) -> Tokens:
+        return self._transcript(view).prompt(len(view.steps))
+
+    def windows(self, view: View) -> list[Window]:
+        return self._transcript(view).windows(detours=self._config.context)
+
+
+def script_for(tokenizer: Tokenizer, config: PolicyConfig) -> Script:
+    return ChatScript(tokenizer, config) if isinstance(tokenizer, ChatTokenizer) else MarkedScript(tokenizer, config)

@@ -1,0 +1,103 @@
+"""Tool calls and thinking, as models write them. Their output is parsed, and never evaluated."""
+
+import ast
+import json
+import re
+import warnings
+from typing import NamedTuple
+
+from steerworld.core.types import Json
+
+THINKING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+PYTHONIC_TAGS = ("<|tool_call_start|>", "<|tool_call_end|>")
+_LONGEST = 1 << 17
+_OPENER = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call_start\|>|^\s*```(?:json)?")
+_NAMED = re.compile(r"([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]")
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: str
+    """A JSON object."""
+
+    @classmethod
+    def of(cls, name: Json, arguments: Json) -> "Call | None":
+        """The arguments may be an object, or JSON text that holds one."""
+        try:
+            arguments = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+            valid = isinstance(name, str) and name and isinstance(arguments, dict)
+            return cls(name, json.dumps(arguments, ensure_ascii=False, allow_nan=False)) if valid else None
+        except (ValueError, TypeError, RecursionError):
+            return None
+
+    @property
+    def text(self) -> str:
+        """The action that an environment is given, whichever model made the call."""
+        return f'{{"name": {json.dumps(self.name, ensure_ascii=False)}, "arguments": {self.arguments}}}'
+
+    @property
+    def pythonic(self) -> str:
+        pairs = (f"{key}={_python(value)}" for key, value in json.loads(self.arguments).items())
+        return f"[{self.name}({', '.join(pairs)})]"
+
+
+def _python(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """The thinking and the rest. The prompt may have opened the thinking, and a length limit may have cut it off."""
+    for opening, closing in THINKING_TAGS:
+        if closing in text or text.lstrip().startswith(opening):
+            thinking, _, rest = text.partition(closing)
+            return thinking.strip().removeprefix(opening).strip(), rest.strip()
+    return "", text.strip()
+
+
+def with_thinking(thinking: str, text: str) -> str:
+    return f"<think>\n{thinking}\n</think>\n\n{text}" if thinking else text
+
+
+def before_call(text: str) -> str:
+    """What a reply says before it makes its call."""
+    opener = None if _read_call(text) else _OPENER.search(text)
+    return text[: opener.start()].strip() if opener else ""
+
+
+def parse_call(text: str) -> Call | None:
+    """The first call in a reply: Qwen's, Mistral's, Llama's, LFM2's or plain JSON. None if there is no whole one."""
+    opener = _OPENER.search(text)
+    return _read_call(text) or (_read_call(text[opener.end() :]) if opener else None)
+
+
+def _read_call(text: str) -> Call | None:
+    """The call with which the text begins."""
+    body = text.strip() if len(text) <= _LONGEST else ""
+    try:
+        if named := _NAMED.match(body):
+            return Call.of(named[1], json.JSONDecoder().raw_decode(body[named.end() :].lstrip())[0])
+        if re.match(r"\[\s*[A-Za-z_][\w.]*\(", body):
+            return _from_python(body.partition(PYTHONIC_TAGS[1])[0])
+        value, _ = json.JSONDecoder().raw_decode(body)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    call = value[0] if isinstance(value, list) and value else value
+    if not isinstance(call, dict):
+        return None
+    return Call.of(call.get("name"), call.get("arguments", call.get("parameters", {} if len(call) == 1 else None)))
+
+
+class _JsonWords(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(json.loads(node.id))  # Only true, false and null are JSON.
+
+
+def _from_python(text: str) -> Call | None:
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(text, mode="eval").body
+    call = tree.elts[0] if isinstance(tree, ast.List) else None
+    if not isinstance(call, ast.Call) or call.args or not all(item.arg for item in call.keywords):
+        return None
+    name = ast.unparse(call.func)
+    arguments = {item.arg: ast.literal_eval(_JsonWords().visit(item.value)) for item in call.keywords}
+    return Call.of(name, arguments) if re.fullmatch(r"[\w.]+", name) else None

@@ -1,0 +1,1 @@
+"""Hugging Face checkpoints as backbones, through stock transformers classes and with no remote code."""

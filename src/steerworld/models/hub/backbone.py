@@ -1,0 +1,100 @@
+"""A stock transformers model as a backbone: trained whole, through a LoRA adapter, or frozen."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from steerworld.models.backbone import Backbone, Cache
+from steerworld.models.hub.adapters import Adapter, Base
+from steerworld.models.hub.batch import Batch
+from steerworld.models.hub.checkpoint import Checkpoint, hushed, run
+from steerworld.models.hub.pool import Pool
+from steerworld.models.layout import Layout
+
+ADDED_MASK = -1
+"""The mask's id for a model that has none. Its embedding is kept beside the model, whose vocabulary stays as it is."""
+_EXTRAS = "steerworld.safetensors"
+
+
+class Pretrained(Backbone):
+    """Its parameters are only those that training may change."""
+
+    def __init__(self, checkpoint: Checkpoint, source: Any) -> None:
+        """`source` is a model of its own, an `Adapter`, or a `Base` to use as it is."""
+        super().__init__()
+        self._checkpoint, self.convention = checkpoint, checkpoint.convention
+        self.longest = getattr(checkpoint.config, "max_position_embeddings", None)
+        self._adapter = source if isinstance(source, Adapter) else None
+        self._base = source.base if self._adapter else source if isinstance(source, Base) else None
+        self.base = checkpoint.name if self._adapter else None
+        self._own = None if self._base else source
+        self.adapter_weights = nn.ParameterList(self._adapter.weights if self._adapter else ())
+        embedding = self.model.get_input_embeddings().weight.detach()
+        self.mask_embedding = nn.Parameter(embedding.mean(0, dtype=torch.float32))
+        self._pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
+
+    @property
+    def model(self) -> Any:
+        return self._base.model if self._base else self._own
+
+    def forward(self, layouts: Sequence[Layout]) -> Tensor:
+        return self._run(Batch(layouts, self.convention, self.model.device))
+
+    @torch.inference_mode()
+    def extend(self, layouts: Sequence[Layout], caches: Sequence[Cache]) -> tuple[Tensor, list[Cache]]:
+        pairs = list(zip(layouts, caches, strict=True))
+        streams = [cache.tokens + tuple(layout.tokens[: layout.stream_length]) for layout, cache in pairs]
+        if self.convention.attention == "full":
+            # Every token depends on every other, so nothing can be kept but the tokens.
+            wholes = [_after(cache.tokens, layout) for layout, cache in pairs if layout.outputs]
+            return self.forward(wholes) if wholes else torch.empty(0, 0), [Cache(stream) for stream in streams]
+        pool = self._pools.setdefault(self.version, Pool())
+        past = [cache.state.slots if cache.tokens else np.empty(0, np.int64) for cache in caches]
+        batch = Batch(layouts, self.convention, self.model.device, pool, past)
+        grown = [
+            Cache(stream, pool.hold(keys[: len(stream)])) for stream, keys in zip(streams, batch.keys, strict=True)
+        ]
+        return self._run(batch), grown
+
+    def _run(self, batch: Batch) -> Tensor:
+        if self._base:
+            with torch.inference_mode(False):
+                self._base.activate(self._adapter)
+        embedded = self.model.get_input_embeddings()(batch.tokens.clamp(min=0))
+        masks = (batch.tokens == ADDED_MASK)[:, None]
+        return run(self.model, batch, torch.where(masks, self.mask_embedding.to(embedded.dtype), embedded))
+
+    def copy(self) -> "Pretrained":
+        if self._adapter:
+            source: Any = self._adapter.copy()
+        else:
+            source = self._checkpoint.weights(torch.float32) if self._base else deepcopy(self._own)
+        twin = Pretrained(self._checkpoint, source)
+        twin.mask_embedding.data.copy_(self.mask_embedding.data)
+        return twin
+
+    def save(self, folder: Path) -> None:
+        if self._adapter:
+            self._adapter.save(folder)
+        else:
+            assert self._own is not None, "a shared base is never trained, and holds others' adapters"
+            with hushed():
+                self._own.save_pretrained(folder, save_original_format=False)
+        save_file({"mask_embedding": self.mask_embedding.detach()}, folder / _EXTRAS)
+
+    def load_extras(self, folder: Path) -> None:
+        if (folder / _EXTRAS).is_file():
+            self.mask_embedding.data.copy_(load_file(folder / _EXTRAS)["mask_embedding"])
+
+
+def _after(tokens: Sequence[int], layout: Layout) -> Layout:
+    whole = Layout([*tokens, *layout.tokens])
+    whole.outputs = [len(tokens) + index for index in layout.outputs]
+    return whole

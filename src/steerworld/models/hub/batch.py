@@ -1,0 +1,200 @@
+"""One pass through a stock model, with its layouts laid end to end as a single row that has no padding.
+
+Only three steps need to know where a layout ends: attention, LFM2's convolution, and the output head, which is given
+only the tokens whose log-probabilities are wanted. `attach` routes those through the running `Batch`.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AttentionInterface
+
+from steerworld.models.backbone import Convention
+from steerworld.models.hub.pool import Pool, Slots
+from steerworld.models.layout import Layout
+
+_ATTENTION = "steerworld"
+_FEW_QUERIES = 64
+_running: ContextVar["Batch"] = ContextVar("batch")
+
+
+def _padded(rows: Sequence[Slots]) -> Slots:
+    """Each row filled out with its last item, so that padding is always some real token."""
+    width = max(map(len, rows))
+    return np.stack([row[np.minimum(np.arange(width), len(row) - 1)] for row in rows])
+
+
+class _Band:
+    """Rows of like length, padded to one shape so that one call attends for them all."""
+
+    def __init__(self, batch: "Batch", rows: list[int]) -> None:
+        self._batch, self._rows = batch, rows
+        self._queries = _padded([np.arange(batch.starts[row], batch.starts[row + 1]) for row in rows])
+        self.width = self._queries.shape[1]
+        self._query_index = batch.tensor(self._queries.ravel())
+        self._key_index = batch.tensor(_padded([batch.keys[row] for row in rows]).ravel())
+        self._causal = not batch.full and all(batch.layouts[row].is_causal and not batch.cached[row] for row in rows)
+        self._biases: dict[tuple[int | None, int], Tensor] = {}
+
+    def _bias(self, window: int | None, repeats: int, dtype: torch.dtype) -> Tensor:
+        """[rows, 1, repeats * queries, keys]. It is made once and used by every layer."""
+        if (window, repeats) not in self._biases:
+            batch = self._batch
+            sees = np.zeros((len(self._rows), self.width, len(self._key_index) // len(self._rows)), np.bool_)
+            for own, row, queries in zip(sees, self._rows, self._queries, strict=True):
+                cached, local = batch.cached[row], queries - batch.starts[row]
+                real = own[:, : len(batch.keys[row])]
+                real[:] = True if batch.full else batch.layouts[row].visibility(cached)[local]
+                if window is not None:
+                    places = np.concatenate(
+                        [np.arange(cached), batch.places[batch.starts[row] : batch.starts[row + 1]]]
+                    )
+                    real &= np.abs(places[cached + local, None] - places) < window
+            bias = torch.where(batch.tensor(sees), 0.0, -torch.inf).to(dtype)
+            self._biases[window, repeats] = bias.repeat(1, repeats, 1)[:, None]
+        return self._biases[window, repeats]
+
+    def attend(self, q: Tensor, kv: Tensor, scale: float | None, window: int | None) -> Tensor:
+        """From q [tokens, heads, size] and kv [slots, 2, key heads, size], [rows * queries, heads, size]."""
+        count, heads, shared = len(self._rows), q.shape[1], q.shape[1] // kv.shape[2]
+        q = q.index_select(0, self._query_index).unflatten(0, (count, -1)).transpose(1, 2)
+        k, v = kv.index_select(0, self._key_index).unflatten(0, (count, -1)).permute(2, 0, 3, 1, 4)
+        if self.width <= _FEW_QUERIES:
+            # Heads that share their keys are laid along the queries, which reads the keys once and copies none.
+            q = q.reshape(count, heads // shared, shared * self.width, -1)
+            mixed = F.scaled_dot_product_attention(q, k, v, self._bias(window, shared, q.dtype), scale=scale)
+        else:
+            causal = self._causal and (window is None or window >= self.width)
+            k, v = (x.repeat_interleave(shared, 1) for x in (k, v))
+            bias = None if causal else self._bias(window, 1, q.dtype)
+            mixed = F.scaled_dot_product_attention(q, k, v, bias, is_causal=causal, scale=scale)
+        return mixed.reshape(count, heads, self.width, -1).transpose(1, 2).flatten(0, 1)
+
+
+class Batch:
+    def __init__(
+        self,
+        layouts: Sequence[Layout],
+        convention: Convention,
+        device: torch.device,
+        pool: Pool | None = None,
+        past: Sequence[Slots] | None = None,
+    ) -> None:
+        self.layouts, self.full, self._device, self._pool = layouts, convention.attention == "full", device, pool
+        self.starts: list[int] = np.cumsum([0, *map(len, layouts)]).tolist()
+        past = past or [np.empty(0, np.int64)] * len(layouts)
+        self.cached = [len(slots) for slots in past]
+        slots = pool.take(self.starts[-1]) if pool else np.arange(self.starts[-1])
+        self.keys = [np.concatenate(pair) for pair in zip(past, np.split(slots, self.starts[1:-1]), strict=True)]
+        """For each row, the slots of its cached tokens and then of its own."""
+        self.places = np.concatenate([np.add(one.positions, n) for one, n in zip(layouts, self.cached, strict=True)])
+        self.tokens = self.tensor(np.concatenate([layout.tokens for layout in layouts]))
+        self._slots = self.tensor(slots)
+        outputs = [
+            start + (layout.predecessors[index] if convention.shifted else index)
+            for start, layout in zip(self.starts, layouts, strict=False)
+            for index in layout.outputs
+        ]
+        self.outputs = self.tensor(np.array(outputs, np.int64))
+        self._bands, self._unpad = self._make_bands()
+        self._runs: tuple[Tensor, Tensor, Tensor] | None = None
+        self.attended = 0
+
+    def tensor(self, array: Any) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    def _make_bands(self) -> tuple[list[_Band], Tensor]:
+        groups: list[list[int]] = []
+        for row in sorted(range(len(self.layouts)), key=lambda row: len(self.layouts[row])):
+            if not groups or len(self.layouts[row]) > 1.25 * len(self.layouts[groups[-1][0]]) + 8:
+                groups.append([])
+            groups[-1].append(row)
+        bands, unpad, offset = [_Band(self, rows) for rows in groups], np.empty(self.starts[-1], np.int64), 0
+        for band, rows in zip(bands, groups, strict=True):
+            for row in rows:
+                unpad[self.starts[row] : self.starts[row + 1]] = offset + np.arange(len(self.layouts[row]))
+                offset += band.width
+        return bands, self.tensor(unpad)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token = _running.set(self)
+        try:
+            yield
+        finally:
+            _running.reset(token)
+            self._bands.clear()  # They point back here, and the cycle would keep a dead pool's memory.
+
+    def _stored(self, name: Hashable, values: Tensor) -> Tensor:
+        """This pass's values [tokens, ...] among the cached ones, to be indexed by slot."""
+        return self._pool.write(name, self._slots, values) if self._pool else values
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None) -> Tensor:
+        """From three of [1, heads, tokens, size], [1, tokens, heads, size]."""
+        self.attended += 1
+        kv = self._stored(self.attended, torch.stack([k[0].transpose(0, 1), v[0].transpose(0, 1)], dim=1))
+        parts = [band.attend(q[0].transpose(0, 1), kv, scale, window) for band in self._bands]
+        return torch.cat(parts).index_select(0, self._unpad)[None]
+
+    def _find_runs(self, reach: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Slots in an order in which each token comes after its `reach` predecessors; which of them exist; and ours."""
+        order, own = [], []
+        for layout, keys, cached in zip(self.layouts, self.keys, self.cached, strict=True):
+            for index, before in enumerate(layout.predecessors):
+                if index == 0 or before != index - 1:  # Only the stream is ever left, and it lies in order.
+                    order += [
+                        keys[at] if at >= 0 else -1 for at in range(cached + before + 1 - reach, cached + before + 1)
+                    ]
+                own.append(len(order))
+                order.append(keys[cached + index])
+        slots = self.tensor(np.array(order, np.int64))
+        return slots.clamp(min=0), (slots >= 0)[:, None], self.tensor(np.array(own))
+
+    def spread(self, module: nn.Module, hidden: Tensor, reach: int) -> Tensor:
+        """A convolution's input [1, tokens, width], with the true predecessors put before each run of tokens."""
+        slots, exists, _ = self._runs = self._runs or self._find_runs(reach)
+        return (self._stored(module, hidden[0]).index_select(0, slots) * exists)[None]
+
+    def gather(self, mixed: Tensor) -> Tensor:
+        """Takes out again what `spread` put in."""
+        assert self._runs is not None
+        return mixed.index_select(1, self._runs[2])
+
+
+def _attend(_: nn.Module, q: Tensor, k: Tensor, v: Tensor, *__: Any, **options: Any) -> tuple[Tensor, None]:
+    for feature in ("softcap", "s_aux"):
+        if options.get(feature) is not None:
+            raise ValueError(f"its attention uses {feature}")
+    return _running.get().attend(q, k, v, options.get("scaling"), options.get("sliding_window")), None
+
+
+def _before_head(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return (inputs[0].index_select(1, _running.get().outputs), *inputs[1:])
+
+
+def _before_convolution(module: Any, inputs: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    hidden = _running.get().spread(module, named["hidden_states"], module.conv.kernel_size[0] - 1)
+    return inputs, named | {"hidden_states": hidden}
+
+
+def _after_convolution(_: nn.Module, __: Any, mixed: Tensor) -> Tensor:
+    return _running.get().gather(mixed)
+
+
+def attach(model: Any) -> None:
+    """From here on the model runs only within `Batch.running`. Raises ValueError if it cannot be made to."""
+    AttentionInterface.register(_ATTENTION, _attend)
+    model.set_attn_implementation(_ATTENTION)
+    model.get_output_embeddings().register_forward_pre_hook(_before_head)
+    for module in model.modules():
+        if type(module).__name__ == "Lfm2ShortConv":
+            module.register_forward_pre_hook(_before_convolution, with_kwargs=True)
+            module.register_forward_hook(_after_convolution)
+        elif any(isinstance(child, nn.Conv1d) for child in module.children()):
+            raise ValueError("it has recurrent layers")

@@ -1,0 +1,168 @@
+"""Reads a checkpoint in two steps, so that a model that does not suit is refused before its weights are fetched."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer, PreTrainedConfig
+from transformers.models.auto import modeling_auto
+from transformers.utils import cached_file, logging
+
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.records import from_plain, to_plain
+from steerworld.models.backbone import Convention
+from steerworld.models.hub.batch import Batch, attach
+from steerworld.models.hub.families import PUBLISHED, Family
+from steerworld.models.layout import Layout
+
+_CONVENTION = "steerworld_convention"
+"""The key of config.json under which a model that was saved through a stock class keeps what it is."""
+_NOT_STOCK = ("model_type", "auto_map", "architectures", "attn_implementation", "_attn_implementation")
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Keeps the reports and bars of transformers off the terminal."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Turns what the libraries raise into one sentence."""
+    try:
+        with hushed():
+            yield
+    except SteerworldError:
+        raise
+    except Exception as error:  # They raise many unrelated kinds for a bad file.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
+        what = f"the model in {name}" if Path(name).is_dir() else f"{name}, which is no folder here, from the hub"
+        raise SteerworldError(f"Cannot load {what} ({cause}); check the name and the files.") from error
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    """A hub name, or a folder's full path."""
+    revision: str | None
+    config: Any
+    convention: Convention
+    family: Family | None
+
+    @classmethod
+    def read(cls, name: str, revision: str | None = None) -> "Checkpoint":
+        folder = Path(name).expanduser()
+        if folder.is_dir():
+            require((folder / "config.json").is_file(), f"{name} holds no config.json; give a model's own folder.")
+            name = str(folder.resolve())
+        with loading(name):
+            file = Path(cached_file(name, "config.json", revision=revision) or "")
+            # The hub's cache names a folder after the commit, and an adapter must keep to the weights that it began on.
+            revision = None if folder.is_dir() else file.parent.name
+            values, _ = PreTrainedConfig.get_config_dict(name, revision=revision)
+            kind = str(values.get("model_type"))
+            if "quantization_config" in values:
+                raise ValueError("it is quantised")
+            if family := PUBLISHED.get(kind.lower()):
+                own = {"mask": values.get("mask_token_id"), "block_size": values.get("block_size")}
+                changes = {key: value for key, value in own.items() if value and getattr(family.convention, key)}
+                convention = replace(family.convention, **changes)
+                values = {key: value for key, value in family.translate(values).items() if key not in _NOT_STOCK}
+                config = AutoConfig.for_model(family.stock, **values, **{_CONVENTION: to_plain(convention)})
+                return cls(name, revision, config, convention, family)
+            masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+            known = masked or kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+            require(
+                known and not values.get("is_encoder_decoder"),
+                f"{name} is a {kind} model, which is no causal model, masked encoder, SDAR, Dream or LLaDA that runs "
+                "without remote code; choose another.",
+            )
+            config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+            plain = Convention(attention="full" if masked else "causal", takes_blocks=not kind.startswith("lfm2"))
+            convention = from_plain(Convention, values[_CONVENTION]) if _CONVENTION in values else plain
+            return cls(name, revision, config, convention, None)
+
+    def tokenizer(self, folder: Path | None = None) -> Any:
+        """The checkpoint's own, or the one that was saved in `folder`."""
+        named = self.family and self.family.tokenizer
+        with loading(self.name):
+            source, revision = (folder, None) if folder else (self.name, self.revision)
+            if named:
+                return getattr(transformers, named).from_pretrained(source, revision=revision, trust_remote_code=False)
+            return AutoTokenizer.from_pretrained(source, revision=revision, config=self.config, trust_remote_code=False)
+
+    def stops(self) -> list[int]:
+        """The tokens that the publisher says end an answer."""
+        try:
+            with loading(self.name):
+                ends = transformers.GenerationConfig.from_pretrained(
+                    self.name, revision=self.revision or "main"
+                ).eos_token_id
+        except SteerworldError:
+            ends = getattr(self.config, "eos_token_id", None)
+        return [ends] if isinstance(ends, int) else list(ends or ())
+
+    def weights(self, dtype: torch.dtype, vocabulary: int = 0) -> Any:
+        """The stock model, from safetensors only, with room for `vocabulary` tokens and ready to run a `Batch`."""
+        masked = self.config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        kind: Any = AutoModelForMaskedLM if masked else AutoModelForCausalLM
+        with loading(self.name):
+            model, report = kind.from_pretrained(
+                self.name,
+                revision=self.revision,
+                config=self.config,
+                dtype=dtype,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+                **({"key_mapping": dict(self.family.renames)} if self.family and self.family.renames else {}),
+            )
+            if missing := sorted(report["missing_keys"]):
+                raise ValueError(f"it lacks {len(missing)} tensors, such as {missing[0]}")
+            if vocabulary > model.get_input_embeddings().num_embeddings:
+                model.resize_token_embeddings(vocabulary, mean_resizing=False)
+        # Without dropout, the trainer's log-probabilities are the sampler's.
+        model = model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+        try:
+            _attach_and_verify(model, Convention(attention="full" if masked else "causal"))
+        except (ValueError, RuntimeError, TypeError, IndexError, AttributeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise SteerworldError(
+                f"{self.name} cannot run packed sequences ({cause}); choose a family from docs/backbones.md."
+            ) from error
+        return model
+
+
+@torch.no_grad()
+def _attach_and_verify(model: Any, convention: Convention) -> None:
+    """Any family is welcome if, second in a packed row, it gives what transformers gives for it alone."""
+    first, second = Layout(range(20, 25)), Layout(range(30, 37))
+    second.outputs = list(range(len(second)))
+    theirs = model(input_ids=torch.tensor([second.tokens], device=model.device)).logits[0].float().softmax(-1)
+    with hushed():
+        attach(model)
+    batch = Batch([first, second], convention, model.device)
+    ours = run(model, batch, model.get_input_embeddings()(batch.tokens)).exp()
+    tolerance = 1e-2 if model.dtype == torch.float32 else 0.3
+    if not batch.attended or (ours - theirs).abs().sum(-1).mean() > tolerance:
+        raise ValueError("its results change")
+
+
+def run(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
+    """Log-probabilities [outputs, vocabulary], from embedded tokens [tokens, width]."""
+    positions = batch.tensor(batch.places)[None]
+    with batch.running():
+        logits: torch.Tensor = model(inputs_embeds=embedded[None], position_ids=positions, use_cache=False).logits
+    return logits[0].float().log_softmax(-1)

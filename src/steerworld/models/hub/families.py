@@ -1,0 +1,88 @@
+"""The published diffusion checkpoints: the stock class that has the same tensors as each, and how it was trained."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from steerworld.core.types import Json
+from steerworld.models.backbone import Convention
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    stock: str
+    """The `model_type` of the stock class."""
+    convention: Convention
+    """A `mask_token_id` or `block_size` in the checkpoint's config takes the place of the one here."""
+    tokenizer: str | None = None
+    """The stock tokenizer class, where the checkpoint names remote code for it."""
+    translate: Callable[[dict[str, Json]], dict[str, Json]] = dict
+    renames: Mapping[str, str] = field(default_factory=dict)
+
+
+_LLADA_KEYS = {
+    "d_model": "hidden_size",
+    "n_layers": "num_hidden_layers",
+    "n_heads": "num_attention_heads",
+    "n_kv_heads": "num_key_value_heads",
+    "mlp_hidden_size": "intermediate_size",
+    "embedding_size": "vocab_size",
+    "max_sequence_length": "max_position_embeddings",
+    "weight_tying": "tie_word_embeddings",
+    **{key: key for key in ("rms_norm_eps", "rope_theta", "eos_token_id", "pad_token_id")},
+}
+_LLADA_AS_LLAMA = {
+    "block_type": "llama",
+    "activation_type": "silu",
+    "layer_norm_type": "rms",
+    "rope": True,
+    **dict.fromkeys(("alibi", "attention_layer_norm", "include_bias", "include_qkv_bias"), False),
+    **dict.fromkeys(("input_emb_norm", "scale_logits"), False),
+}
+_LLADA_BLOCK = {
+    "attn_norm": "input_layernorm",
+    "q_proj": "self_attn.q_proj",
+    "k_proj": "self_attn.k_proj",
+    "v_proj": "self_attn.v_proj",
+    "attn_out": "self_attn.o_proj",
+    "ff_norm": "post_attention_layernorm",
+    "ff_proj": "mlp.gate_proj",
+    "up_proj": "mlp.up_proj",
+    "ff_out": "mlp.down_proj",
+}
+_LLADA_REST = {"wte": "model.embed_tokens", "ln_f": "model.norm", "ff_out": "lm_head"}
+
+
+def _llada_config(config: dict[str, Json]) -> dict[str, Json]:
+    """LLaDA's config can describe many networks. The published one is a Llama."""
+    if "d_model" not in config:
+        raise ValueError("it is not the dense LLaDA")
+    for key, value in _LLADA_AS_LLAMA.items():
+        if config.get(key, value) != value:
+            raise ValueError(f"its {key} is {config[key]}, which no stock class has")
+    return {ours: config[theirs] for theirs, ours in _LLADA_KEYS.items() if config.get(theirs) is not None}
+
+
+PUBLISHED = {
+    "sdar": Family(
+        stock="qwen3",
+        tokenizer="Qwen2Tokenizer",
+        convention=Convention(attention="block-causal", mask=151669, block_size=4),
+    ),
+    "dream": Family(
+        stock="qwen2",
+        tokenizer="Qwen2Tokenizer",
+        convention=Convention(attention="full", mask=151666, shifted=True),
+    ),
+    "llada": Family(
+        stock="llama",
+        convention=Convention(attention="full", mask=126336),
+        translate=_llada_config,
+        renames={
+            **{rf"^model\.transformer\.{theirs}\.": f"{ours}." for theirs, ours in _LLADA_REST.items()},
+            **{
+                rf"^model\.transformer\.blocks\.(\d+)\.{theirs}\.": rf"model.layers.\1.{ours}."
+                for theirs, ours in _LLADA_BLOCK.items()
+            },
+        },
+    ),
+}

@@ -1,0 +1,91 @@
+"""From a hub name or a folder, of a model or of a PEFT adapter, to a backbone with its tokenizer."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+
+from steerworld.core.errors import SteerworldError, require
+from steerworld.models.hub import adapters
+from steerworld.models.hub.backbone import ADDED_MASK, Pretrained
+from steerworld.models.hub.checkpoint import Checkpoint, loading
+from steerworld.models.hub.marked import MarkedTokenizer
+from steerworld.models.hub.template import TemplateTokenizer
+from steerworld.models.tokenizer import Tokenizer
+from steerworld.models.uses import Tuning, Use, is_hub_name, require_suited
+
+_SAMPLE = 'On the Shelf 12, you see "é".\n{"a": 1}'
+
+
+def read_suited(name: str, use: Use | None) -> tuple[Checkpoint, peft.LoraConfig | None]:
+    lora = _read_adapter(Path(name)) if Path(name, adapters.CONFIG).is_file() else None
+    checkpoint = _read_base(name, lora) if lora else Checkpoint.read(name)
+    require_suited(name, checkpoint.convention, use)
+    return checkpoint, lora
+
+
+def open_pretrained(name: str, use: Use | None, tuning: Tuning | None) -> tuple[Pretrained, Tokenizer]:
+    """Without `tuning` the model is only to be run, and shares its weights with every other use of them."""
+    folder, (checkpoint, lora) = Path(name), read_suited(name, use)
+    inner = checkpoint.tokenizer(folder if lora and (folder / "tokenizer_config.json").is_file() else None)
+    if checkpoint.convention.attention != "causal" and checkpoint.convention.mask is None:
+        require(inner.mask_token_id is not None, f"{name} has no mask token; choose another model.")
+        checkpoint = replace(checkpoint, convention=replace(checkpoint.convention, mask=inner.mask_token_id))
+    tokenizer = _wrap(name, inner, checkpoint)
+
+    source: Any
+    rank = tuning.rank if tuning else 0
+    if len(tokenizer) > checkpoint.config.vocab_size and isinstance(tokenizer, MarkedTokenizer):
+        require(not rank and not lora, f"{name} has no end token, and an adapter cannot add one; train it whole.")
+        source = checkpoint.weights(torch.float32, len(tokenizer))
+    elif lora:
+        same = rank in (0, lora.r)
+        require(same, f"{name} is an adapter of rank {lora.r} and is trained on as it is; leave the LoRA rank out.")
+        with loading(name):
+            source = adapters.Base.of(checkpoint).load(folder, lora)
+    elif tuning is None:
+        source = adapters.Base.of(checkpoint)
+    elif rank:
+        source = adapters.Base.of(checkpoint).fresh(rank, tuning.alpha or 2 * rank)
+    else:
+        source = checkpoint.weights(torch.float32)
+    backbone = Pretrained(checkpoint, source)
+    with loading(name):
+        backbone.load_extras(folder)
+    return backbone, tokenizer
+
+
+def _read_adapter(folder: Path) -> peft.LoraConfig:
+    with loading(str(folder)):
+        config = peft.PeftConfig.from_pretrained(str(folder))
+    if not isinstance(config, peft.LoraConfig) or config.modules_to_save or config.bias != "none":
+        raise SteerworldError(f"{folder} is not a plain LoRA adapter; merge it into its base, and give that.")
+    return config
+
+
+def _read_base(name: str, lora: peft.LoraConfig) -> Checkpoint:
+    base = lora.base_model_name_or_path or ""
+    require(
+        bool(base) and (Path(base).is_dir() or is_hub_name(base, bare=True)),
+        f"{name} adapts {base!r}, which is not there; correct base_model_name_or_path in its {adapters.CONFIG}.",
+    )
+    return Checkpoint.read(base, lora.revision)
+
+
+def _wrap(name: str, inner: Any, checkpoint: Checkpoint) -> Tokenizer:
+    mask, size = checkpoint.convention.mask, checkpoint.config.vocab_size
+    require(
+        mask is None or mask < size, f"{name} has {size} tokens, so no mask {mask}; set mask_token_id in its config."
+    )
+    with loading(name):
+        marked = MarkedTokenizer.suits(inner)
+        require(not marked or mask is None, f"{name} has no end token; choose another model.")
+        mask = ADDED_MASK if mask is None else mask
+        tokenizer = MarkedTokenizer(inner) if marked else TemplateTokenizer(inner, mask, checkpoint.stops())
+        lossless = tokenizer.decode(tokenizer.encode(_SAMPLE)) == _SAMPLE
+    require(
+        lossless, f"The tokenizer of {name} is missing or changes text, so no answer could be exact; choose another."
+    )
+    return tokenizer

@@ -1,0 +1,58 @@
+"""Replies by a digest of their request, in SQLite, so that nothing is paid for twice."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.files import check_version
+from steerworld.core.types import Json
+
+_VERSION = 1
+_APPLICATION = int.from_bytes(b"stwr")
+
+
+class ReplyCache:
+    def __init__(self, file: str | None) -> None:
+        self._file, self._lock = file, threading.Lock()
+        with self._guarded():
+            if file:
+                Path(file).expanduser().parent.mkdir(parents=True, exist_ok=True)
+            place = Path(file).expanduser() if file else ":memory:"
+            self._db = sqlite3.connect(place, timeout=60, isolation_level=None, check_same_thread=False)
+            self._db.execute("BEGIN IMMEDIATE")
+            try:
+                self._claim()
+            finally:
+                self._db.commit()
+
+    def _claim(self) -> None:
+        if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            self._db.execute("CREATE TABLE replies (request TEXT PRIMARY KEY, choice TEXT NOT NULL)")
+            self._db.execute(f"PRAGMA application_id = {_APPLICATION}")
+            self._db.execute(f"PRAGMA user_version = {_VERSION}")
+        [application], [version] = (
+            self._db.execute(f"PRAGMA {n}").fetchone() for n in ("application_id", "user_version")
+        )
+        require(application == _APPLICATION, f"{self._file} is some other database; choose another file for the cache.")
+        check_version(version, _VERSION, str(self._file))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.Error, OSError, ValueError) as error:
+            raise SteerworldError(f"Cannot use {self._file} as a cache ({error}); choose another file.") from error
+
+    def get(self, request: str) -> Json:
+        with self._guarded():
+            found = self._db.execute("SELECT choice FROM replies WHERE request = ?", [request]).fetchone()
+            return found and json.loads(found[0])
+
+    def put(self, request: str, choice: Json) -> None:
+        with self._guarded():
+            self._db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", [request, json.dumps(choice)])

@@ -1,0 +1,147 @@
+"""Batches of chat completions, with a limit on concurrency, retries and a cache. One request's outage is its own."""
+
+import hashlib
+import json
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing.pool import ThreadPool
+from typing import TypeVar
+
+import tenacity
+
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.types import Json
+from steerworld.models.remote.cache import ReplyCache
+from steerworld.models.remote.settings import EndpointSettings
+from steerworld.models.remote.transport import Failure, Transport
+from steerworld.models.remote.wire import Reply, Request, read_reply
+
+T = TypeVar("T")
+
+
+class Endpoint:
+    def __init__(self, url: str, settings: EndpointSettings) -> None:
+        self._settings, self._transport = settings, Transport(url, settings)
+        self._cache = ReplyCache(settings.cache)
+        self._model = settings.model or self._transport.model
+        self._answered = self._renames_limit = False
+        self._not_before = 0.0
+        """When the server asks one request to wait, all do."""
+
+    def __repr__(self) -> str:
+        return f"{self._transport.url}#{self._model}".removesuffix("#")
+
+    def complete(self, requests: Sequence[Request]) -> list[Reply]:
+        """A reply for each request, with an `error` where none could be had. A mistake of the user's is raised."""
+        self._model = self._model or self._only_model()
+        bodies = [request.body(self._model) | (self._settings.extra or {}) for request in requests]
+        texts = [json.dumps({key: value for key, value in body.items() if value is not None}) for body in bodies]
+        distinct, halt = list(dict.fromkeys(texts)), threading.Event()
+        # Its threads are daemons, so Ctrl-C does not wait for the requests in flight.
+        with ThreadPool(max(1, min(self._settings.concurrency, len(distinct)))) as pool:
+            try:
+                results = pool.map(lambda text: self._complete(text, halt), distinct, chunksize=1)
+            finally:
+                halt.set()
+        failures = [result for result in results if isinstance(result, Failure)]
+        for failure in sorted(failures, key=lambda failure: failure.status is None):
+            self._raise_if_mistake(failure)
+        replies = (one if isinstance(one, Reply) else Reply(error=f"{self._transport.url}: {one}") for one in results)
+        found = dict(zip(distinct, replies, strict=True))
+        return [found[text] for text in texts]
+
+    def _complete(self, text: str, halt: threading.Event) -> Reply | Failure:
+        digest = hashlib.sha256(f"{self._transport.url} {text}".encode()).hexdigest()
+        if choice := self._cache.get(digest):
+            return read_reply(choice)
+        try:
+            choice, reply = self._retried(lambda: self._post(json.loads(text)), halt)
+        except Failure as failure:
+            # The others would fail in the same way, each after its own retries.
+            if failure.unreachable or failure.status in (401, 403, 404):
+                halt.set()
+            return failure
+        self._answered = True
+        self._cache.put(digest, choice)
+        return reply
+
+    def _post(self, body: dict[str, Json]) -> tuple[Json, Reply]:
+        if self._renames_limit and "max_tokens" in body:
+            body.setdefault("max_completion_tokens", body.pop("max_tokens"))
+        try:
+            return self._transport.ask("chat/completions", body, _first_choice)
+        except Failure as failure:
+            # OpenAI's reasoning models refuse the name that every other server takes, and say which they want.
+            if (
+                failure.status != 400
+                or "max_tokens" not in body
+                or "'max_completion_tokens' instead" not in str(failure)
+            ):
+                raise
+            self._renames_limit = True
+            return self._post(body)
+
+    def _retried(self, send: Callable[[], T], halt: threading.Event) -> T:
+        settings = self._settings
+
+        def attempt() -> T:
+            while 0 < (pause := self._not_before - time.monotonic()) <= settings.longest_wait and not halt.wait(pause):
+                pass
+            if halt.is_set():
+                raise Failure("no connection", unreachable=True)
+            if pause > settings.longest_wait:
+                raise Failure(f"it asked for a wait of {pause:.0f} more seconds", 429, pause)
+            try:
+                return send()
+            except Failure as failure:
+                self._not_before = max(self._not_before, time.monotonic() + failure.wait)
+                raise
+
+        def worth_retrying(error: BaseException) -> bool:
+            passing = isinstance(error, Failure) and error.may_pass and error.wait <= settings.longest_wait
+            return passing and not halt.is_set()
+
+        doubling = tenacity.wait_exponential(multiplier=settings.backoff, max=settings.longest_wait)
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(worth_retrying),
+            stop=tenacity.stop_after_attempt(settings.retries + 1),
+            wait=lambda state: doubling(state) * (1 + _jitter.random() / 4),
+            sleep=halt.wait,  # type: ignore[arg-type]
+            reraise=True,
+        )(attempt)
+
+    def _raise_if_mistake(self, failure: Failure) -> None:
+        """Until one request has been answered, a refusal is taken for a mistake. After that it is an outage."""
+        if self._answered or (failure.may_pass and not failure.unreachable):
+            return
+        remedy = {
+            None: "check the URL, and that the server is running",
+            401: f"put a valid key in {self._settings.key_variable}",
+            403: f"put a valid key in {self._settings.key_variable}",
+            404: "check the model's name, and the URL, which usually ends in /v1",
+        }.get(failure.status, "check the URL, the model's name and the settings")
+        raise SteerworldError(f"{self._transport.url} gave no answer ({failure}); {remedy}.")
+
+    def _only_model(self) -> str:
+        how = f"name one, as in {self._transport.url}#NAME"
+        try:
+            names = self._retried(lambda: self._transport.ask("models", None, _names), threading.Event())
+        except Failure as failure:
+            if failure.status in (None, 401, 403):
+                self._raise_if_mistake(failure)
+            raise SteerworldError(f"{self._transport.url} lists no models ({failure}); {how}.") from None
+        require(len(names) == 1, f"{self._transport.url} lists {len(names)} models ({', '.join(names[:5])}); {how}.")
+        return names[0]
+
+
+_jitter = random.Random()
+
+
+def _first_choice(answer: Json) -> tuple[Json, Reply]:
+    return answer["choices"][0], read_reply(answer["choices"][0])
+
+
+def _names(answer: Json) -> list[str]:
+    return [str(model["id"]) for model in answer["data"]]

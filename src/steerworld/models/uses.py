@@ -1,0 +1,65 @@
+"""What a model is wanted for, and whether it suits."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from steerworld.core.errors import require
+from steerworld.core.records import check_types, require_range
+from steerworld.models.backbone import Convention
+
+Use = Literal["agent", "autoregressive", "diffusion"]
+
+
+class Tuning(NamedTuple):
+    """How to train: through a LoRA adapter of this rank, or whole if it is 0."""
+
+    rank: int = 0
+    alpha: int | None = None
+
+
+WHOLE = Tuning()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoraSettings:
+    lora_rank: int = 0
+    """Above 0, a pretrained model is trained through an adapter of this rank."""
+    lora_alpha: int | None = None
+    """The default is twice the rank."""
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        require_range(self, 0, "lora_rank", most=4096)
+        require_range(self, 0, "lora_alpha", strict=True)
+        require(self.lora_alpha is None or self.lora_rank > 0, "lora_alpha is for an adapter; set lora_rank too.")
+
+    @property
+    def _tuning(self) -> Tuning:
+        return Tuning(self.lora_rank, self.lora_alpha)
+
+
+def is_endpoint(name: object) -> bool:
+    return isinstance(name, str) and name.strip().lower().startswith(("http://", "https://"))
+
+
+def is_hub_name(name: str, *, bare: bool = False) -> bool:
+    """Whether to ask the hub for it. A mistyped path such as `runs/wrold` is never sent there, since `runs` exists."""
+    match = re.fullmatch(r"(\w[\w.-]*)(/\w[\w.-]*)?", name, re.ASCII)
+    return match is not None and (bare or match[2] is not None) and not Path(match[1]).exists()
+
+
+def require_suited(name: str, convention: Convention, use: Use | None) -> None:
+    if use == "diffusion":
+        require(
+            convention.takes_blocks,
+            f"{name} has convolutions that read left to right whatever the mask, so it cannot denoise a block; "
+            "use --objective autoregressive.",
+        )
+    elif use is not None:
+        remedy = "choose a causal model for an agent" if use == "agent" else "use --objective diffusion"
+        require(
+            convention.attention == "causal",
+            f"{name} has {convention.attention} attention, so it cannot write left to right; {remedy}.",
+        )

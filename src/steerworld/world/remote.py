@@ -1,0 +1,48 @@
+"""A model behind an OpenAI-compatible endpoint, as a world that needs no training."""
+
+import re
+from collections.abc import Sequence
+
+from steerworld.core.errors import require
+from steerworld.core.protocols import World
+from steerworld.core.types import Prediction, Query
+from steerworld.models.remote.endpoint import Endpoint
+from steerworld.models.remote.wire import Request
+from steerworld.world.prompting import Prompter, PromptSettings
+
+_WRAPPERS = (re.compile(r"<tool_response>(.*)</tool_response>", re.DOTALL), re.compile(r"Observation:(.*)", re.DOTALL))
+
+
+def _unwrapped(text: str) -> str:
+    """Takes off the label that the examples have, and the tags that tool results have in many chat formats."""
+    for wrapper in _WRAPPERS:
+        if found := wrapper.fullmatch(text):
+            text = found[1].strip()
+    return text
+
+
+class RemoteWorld(World):
+    def __init__(self, url: str, settings: PromptSettings) -> None:
+        self._endpoint, self._settings = Endpoint(url, settings.endpoint), settings
+        self._prompter = Prompter(settings)
+        self.view = settings.view
+
+    def __repr__(self) -> str:
+        return f"RemoteWorld({self._endpoint}, {self._settings})"
+
+    def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        pinned = any(query.draft or query.template for query in queries)
+        require(not pinned, "An endpoint cannot keep pinned text; use a diffusion world.")
+        requests = [
+            Request(
+                dialogue=self._prompter.dialogue(query),
+                context=self._settings.context,
+                max_tokens=self._settings.max_tokens,
+                history=self._settings.history,
+                temperature=query.temperature,
+                seed=query.seed,
+            )
+            for query in queries
+        ]
+        replies = self._endpoint.complete(requests)
+        return [Prediction(text=_unwrapped(one.text), complete=one.complete, error=one.error) for one in replies]

@@ -1,0 +1,72 @@
+"""What a query pins, as tokens: spans that stay, and between them holes whose lengths are to be found."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from steerworld.core.errors import require
+from steerworld.core.types import Query
+from steerworld.models.tokenizer import Tokenizer
+from steerworld.models.windows import Tokens
+
+_SLACK = 4
+_MOST_HOLES = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Template:
+    """The answer is `before`, and then each hole followed by its span. With no hole, it goes on freely."""
+
+    before: Tokens
+    spans: tuple[Tokens, ...] = ()
+    """Each has a hole before it. The last ends with the end token, unless the answer goes on freely after it."""
+    lengths: range = range(0)
+    """The lengths to try for a hole."""
+    spaced: frozenset[int] = frozenset()
+    """The holes that must begin with a space. A space mostly starts a word's token, so it is not pinned."""
+    unwanted: Tokens | None = None
+    """What stood after `before` in a draft. Whoever asks for a span to be rewritten does not want it back as it was."""
+
+
+def template_of(tokenizer: Tokenizer, query: Query, longest: int) -> Template:
+    """`longest` is the most tokens that a hole may get where nothing suggests its length."""
+    require(not (query.draft and query.template), "A query has both a draft and a template; give one of them.")
+    if query.template:
+        return _from_parts(tokenizer, query.template, longest)
+    before, hole, after = _split_draft(tokenizer, query)
+    return Template(
+        before=before,
+        spans=((*after, tokenizer.end),) if after else (),
+        lengths=range(max(0, len(hole) - _SLACK), (len(hole) + _SLACK if hole else longest) + 1),
+        unwanted=(*hole, *after, tokenizer.end) if hole else None,
+    )
+
+
+def _from_parts(tokenizer: Tokenizer, parts: tuple[str | None, ...], longest: int) -> Template:
+    valid = not isinstance(parts, str) and all(isinstance(part, str | None) for part in parts)
+    require(valid, 'A template is a tuple of text, with None for each hole, such as ("You see ", None, ".").')
+    texts = [""]
+    for is_hole, run in groupby((part for part in parts if part != ""), lambda part: part is None):
+        if is_hole:
+            texts.append("")
+        else:
+            texts[-1] = "".join(filter(None, run))
+    require(len(texts) <= _MOST_HOLES + 1, f"A template has {len(texts) - 1} holes; give at most {_MOST_HOLES}.")
+    spaced = frozenset(hole for hole, text in enumerate(texts[:-1]) if text.endswith(" ") and text.strip())
+    first, *rest = (text[:-1] if hole in spaced else text for hole, text in enumerate(texts))
+    pins = [tokenizer.encode(first), *map(tokenizer.continuation, rest)]
+    if rest and not rest[-1]:
+        pins.pop()
+    else:
+        pins[-1] += (tokenizer.end,)
+    return Template(before=pins[0], spans=tuple(pins[1:]), lengths=range(longest + 1), spaced=spaced)
+
+
+def _split_draft(tokenizer: Tokenizer, query: Query) -> tuple[Tokens, Tokens, Tokens]:
+    """The draft's tokens before, in and after the hole. A hole that cuts a token takes all of that token."""
+    (start, stop), tokens = query.hole, tokenizer.encode(query.draft)
+    require(0 <= start <= stop <= len(query.draft), f"The hole {query.hole} is not within the draft; correct it.")
+    heads = [tokenizer.decode(tokens[:count]) for count in range(len(tokens) + 1)]
+    cuts = {len(head): count for count, head in reversed(list(enumerate(heads))) if query.draft.startswith(head)}
+    first = cuts[max(offset for offset in cuts if offset <= start)]
+    last = cuts[min((offset for offset in cuts if offset >= stop), default=max(cuts))]
+    return tokens[:first], tokens[first:last], tokens[last:]

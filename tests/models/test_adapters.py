@@ -1,0 +1,127 @@
+import gc
+import shutil
+
+import peft
+import pytest
+import torch
+import transformers
+from torch.testing import assert_close
+
+import steerworld as sw
+from steerworld.models.layout import Layout
+from steerworld.models.store import new_model
+from steerworld.models.uses import Tuning
+
+from helpers import TINY, Doors, Script, run, scramble
+
+LOGS = run(Doors(), Script("red"), "0")
+TOKENS = list(range(20, 32))
+
+
+def scores(backbone):
+    layout = Layout(TOKENS)
+    layout.outputs = list(range(len(TOKENS)))
+    return backbone([layout])
+
+
+def adapter(folder, rank):
+    backbone = new_model(folder, TINY, [], rank, "agent", Tuning(rank)).backbone
+    scramble(backbone)
+    return backbone
+
+
+def cloned(model, out, **settings):
+    sw.clone_agent(LOGS, out, sw.CloneSettings(model=model, steps=2, batch_tokens=1, learning_rate=0.02, **settings))
+    return out
+
+
+def test_adapters_share_one_base_and_do_not_disturb_each_other(tiny):
+    plain = sw.load_agent(tiny("qwen3"))._model.backbone
+    untouched = scores(plain)
+    first = adapter(tiny("qwen3"), 2)
+    alone = scores(first)
+    second = adapter(tiny("qwen3"), 3)
+    assert plain.model is first.model is second.model
+    assert not {*first.parameters()} & {*second.parameters()} and len([*first.parameters()]) == 2 * 7 * 2 + 1
+    assert not torch.allclose(scores(second), alone) and not torch.allclose(untouched, alone)
+    assert torch.equal(scores(first), alone) and torch.equal(scores(plain), untouched)
+    twin = first.copy()
+    scramble(first)
+    assert twin.model is first.model and torch.equal(scores(twin), alone)
+
+
+def test_switching_between_a_forward_and_its_backward_loses_no_gradient(tiny):
+    first, second = adapter(tiny("llama"), 2), adapter(tiny("llama"), 3)
+    wanted = torch.autograd.grad(scores(first)[:, 5].sum(), [*first.adapter_weights])
+    loss = scores(first)[:, 5].sum()
+    scores(second)
+    loss.backward()
+    assert_close([weight.grad for weight in first.adapter_weights], wanted)
+    assert all(weight.grad is None for weight in second.adapter_weights) and all(grad.any() for grad in wanted)
+
+
+def test_an_adapter_that_is_let_go_leaves_the_base(tiny):
+    kept = adapter(tiny("mistral"), 2)
+    for _ in range(3):
+        kept.copy()
+        gc.collect()
+    assert len(kept._base.wrapper.peft_config) == 2
+
+
+@pytest.mark.parametrize("family", ["qwen3", "lfm2"])
+def test_a_saved_adapter_opens_in_peft_and_one_from_peft_opens_here(tiny, tmp_path, family):
+    folder = cloned(tiny(family), tmp_path / "run", lora_rank=2, lora_alpha=8) / "model"
+    assert not (folder / "model.safetensors").exists()
+    theirs = peft.AutoPeftModelForCausalLM.from_pretrained(folder)
+    wanted = theirs(torch.tensor([TOKENS])).logits[0].log_softmax(-1)
+    theirs.save_pretrained(tmp_path / "theirs")
+    for place in (folder, tmp_path / "theirs"):
+        assert_close(scores(sw.load_agent(place)._model.backbone), wanted, atol=2e-4, rtol=1e-4)
+    base = transformers.AutoModelForCausalLM.from_pretrained(tiny(family))(torch.tensor([TOKENS])).logits[0]
+    assert not torch.allclose(base.log_softmax(-1), wanted, atol=1e-2)
+
+
+def test_grpo_raises_an_adapters_reward_and_leaves_its_base_alone(tiny, tmp_path):
+    class Offered(Doors):
+        def reset(self, tasks, seeds):
+            return [
+                (s, sw.Feedback(observation=f.observation, actions=self.COLOURS))
+                for s, f in super().reset(tasks, seeds)
+            ]
+
+        def step(self, sessions, actions):
+            wins = [action == "blue" for action in actions]
+            return [sw.Feedback(observation="", reward=float(w), outcome="success" if w else "failure") for w in wins]
+
+    how, base = sw.AgentSettings(restrict_actions=True), sw.load_agent(tiny("qwen3"))._model.backbone
+    untouched = scores(base)
+    settings = sw.GrpoSettings(iterations=12, tasks=3, group=8, learning_rate=2e-2, lora_rank=4, kl=0.01)
+    sw.train_agent(Offered(), tmp_path, settings, init=tiny("qwen3"), agent=how)
+    before, after = sw.load_agent(tiny("qwen3"), how, temperature=1), sw.load_agent(tmp_path, temperature=1)
+    assert (
+        sw.evaluate_agent(before, Offered(60))["success"]
+        < 0.7
+        < 0.85
+        < sw.evaluate_agent(after, Offered(60))["success"]
+    )
+    assert after._model.backbone.model is base.model and torch.equal(scores(base), untouched)
+
+
+def test_a_folder_written_anew_is_read_anew(tiny, tmp_path):
+    first = sw.load_agent(cloned(tiny("llama"), tmp_path))._model.backbone
+    sw.clone_agent(LOGS, tmp_path, sw.CloneSettings(model=tiny("llama"), steps=1, batch_tokens=1), overwrite=True)
+    assert not torch.equal(scores(sw.load_agent(tmp_path)._model.backbone), scores(first))
+
+
+def test_what_would_lose_or_lacks_a_base_is_refused(tiny, tmp_path):
+    whole = cloned(tiny("llama"), tmp_path / "whole")
+    with pytest.raises(sw.SteerworldError, match="holds the model that this adapter needs"):
+        sw.train_agent(Doors(), whole, sw.GrpoSettings(lora_rank=2), init=whole, overwrite=True)
+    adapted = cloned(str(whole), tmp_path / "adapted", lora_rank=2)
+    with pytest.raises(sw.SteerworldError, match="adapter of rank 2"):
+        sw.train_agent(Doors(), tmp_path / "more", sw.GrpoSettings(lora_rank=4), init=adapted)
+    shutil.rmtree(whole)
+    with pytest.raises(sw.SteerworldError, match="base_model_name_or_path"):
+        sw.load_agent(adapted)
+    with pytest.raises(sw.SteerworldError, match="LoRA is for pretrained"):
+        cloned("compact", tmp_path / "compact", lora_rank=2)
