@@ -108,10 +108,10 @@ def compare(out, shown):
         best = max(
             (one for one in tried if tried[one]["exact_match"] >= enough), key=lambda one: tried[one]["per_second"]
         )
+        # A part of the games would not keep a large batch full, so there each part is all of them.
+        games, parts = (test, PARTS) if batch == 1 else ([episode for episode in test for _ in range(2)], 2)
         pair = {"diffusion": worlds[best], "autoregressive": baseline}
-        scores = (
-            race(pair, test, batch, PARTS) if batch == 1 else race(pair, [e for e in test for _ in range(2)], batch, 2)
-        )
+        scores = race(pair, games, batch, parts)
         ratio = scores["diffusion"]["per_second"] / scores["autoregressive"]["per_second"]
         tuning = [to_plain(one, defaults=False) | score for one, score in tried.items()]
         results[f"batch {batch}"] = {"ratio": ratio, "chosen": to_plain(best), **scores, "tuning": tuning}

@@ -15,7 +15,11 @@ def blocks(page, language):
 
 
 @pytest.mark.filterwarnings("ignore:No group had", "ignore:Rejection is")
-@pytest.mark.parametrize("code", blocks("python.md", "python"), ids=["flow", "environment", "world"])
+@pytest.mark.parametrize(
+    "code",
+    blocks("python.md", "python") + blocks("decoding.md", "python"),
+    ids=["flow", "environment", "world", "template"],
+)
 def test_the_python_examples_run(code, tmp_path, monkeypatch):
     assert "assert" in code
     monkeypatch.chdir(tmp_path)

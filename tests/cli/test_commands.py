@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -121,3 +122,39 @@ def test_light_commands_do_not_load_torch(arguments):
 
 def test_terminal_codes_are_shown_and_not_obeyed():
     assert printable("a\x1b[2J\rb\né") == "a\\x1b[2J\\rb\né"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_command_takes_a_pretrained_model(cli, tiny):
+    model, brief = tiny("llama"), "--lora 2 --steps 1 --set batch_tokens=1 --set max_tokens=3"
+    lines = [
+        "collect household --episodes 1 --max-steps 2 --keep-actions --out e.jsonl",
+        f"agent clone e.jsonl --model {model} {brief} --list-actions --set successes_only=false --out clone",
+        f"world train e.jsonl --model {model} {brief} --out world",
+        f"world eval {model} --data e.jsonl --examples e.jsonl --set prompt.max_tokens=3",
+        "world eval world --data e.jsonl --set decoding.method=verify",
+        f"collect household --agent {model} --restrict-actions --episodes 1 --max-steps 2 --out own.jsonl",
+        f"agent eval {model} household --thinking --set agent.max_tokens=3 --tasks 1 --max-steps 1 --no-variations",
+        "agent train household --init clone --world world --iterations 1 --set tasks=1 --set group=2"
+        " --set simulator.repairs=0 --out agent",
+    ]
+    for line in lines:
+        code, _, complaint = cli(line)
+        assert code == 0, complaint
+    assert json.loads(Path("agent/model/adapter_config.json").read_text())["r"] == 2
+    assert json.loads(Path("agent/model/steerworld.json").read_text())["config"]["list_actions"]
+    assert all(step.observation != "Nothing happens." for e in sw.read_episodes("own.jsonl") for step in e.steps)
+
+
+def test_commands_take_an_endpoint_as_agent_and_as_world(cli, server):
+    code, out, _ = cli(
+        f"agent eval {server.url}#big household --tasks 2 --max-steps 1 --no-variations --list-actions --json"
+    )
+    assert (code, json.loads(out)["episodes"]) == (0, 2)
+    assert all("Valid actions:" in one["body"]["messages"][-1]["content"] for one in server.requests)
+    assert cli(f"collect household --agent {server.url} --episodes 1 --max-steps 2 --out e.jsonl")[0] == 0
+    code, out, _ = cli(f"world eval {server.url} --data e.jsonl --set prompt.endpoint.model=small --json")
+    assert (code, json.loads(out)["steps"], server.requests[-1]["body"]["model"]) == (0, 2, "small")
+    for line in (f"agent train household --init {server.url}", f"world train e.jsonl --model {server.url}"):
+        code, _, complaint = cli(f"{line} --out run")
+        assert code == 2 and "endpoint cannot be trained" in complaint

@@ -100,7 +100,7 @@ def test_a_checkpoint_is_sampled_as_it_is_and_keeps_its_conventions_through_trai
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("family", ["sdar", "dream", "llada", "modernbert", "lfm2"])
+@pytest.mark.parametrize("family", ["qwen3", "sdar", "dream", "llada", "modernbert", "lfm2"])
 def test_each_family_learns_a_world_that_can_be_played_to_a_win(tiny, tmp_path, family):
     objective = "autoregressive" if family == "lfm2" else "diffusion"
     logs = [sw.Episode(task=LOGS[0].task, steps=LOGS[0].steps, outcome="success")]

@@ -10,10 +10,9 @@ WIN = Script(*(action for action, _ in KITCHEN_WIN))
 
 
 @pytest.mark.parametrize("objective", ["diffusion", "autoregressive"])
-def test_a_trained_world_can_be_played_to_a_win(model_name, objective, tmp_path):
+def test_a_trained_world_can_be_played_to_a_win(objective, tmp_path):
     logs = run(Kitchen(), WIN, ["kitchen"] * 8)
     settings = sw.WorldSettings(
-        model=model_name,
         objective=objective,
         compact=TINY,
         steps=300,

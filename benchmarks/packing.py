@@ -1,0 +1,63 @@
+"""Transitions a second in training: an episode in one pass, against a row for each transition.
+
+    python benchmarks/packing.py OUT
+
+Both run the forward and the backward pass of a compact world over the same ALFWorld episodes, in batches of the same
+number of tokens. The optimiser's step, which would only add to the rows' time, is left out.
+"""
+
+import json
+import random
+import sys
+import time
+from pathlib import Path
+
+import steerworld as sw
+from steerworld.models.windows import one_by_one
+from steerworld.training.optimiser import flushed_denormals
+from steerworld.training.supervised import cross_entropy
+from steerworld.world.train import _example_maker, new_world, read_logs, weigh_windows
+
+import corpus
+
+EPISODES, PARTS = 120, 4
+
+
+def seconds(world, windows, batch_tokens):
+    make, rng, batch, began = _example_maker(world, windows), random.Random(0), [], time.perf_counter()
+    for number, window in enumerate(windows, 1):
+        batch.append(make(window, rng))
+        if sum(len(example.layout) for example in batch) >= batch_tokens or number == len(windows):
+            total, count = cross_entropy(world._model.backbone, batch)
+            (total / count).backward()
+            batch = []
+    return time.perf_counter() - began
+
+
+def compare(logs, objective):
+    settings = sw.WorldSettings(objective=objective)
+    world = new_world(logs, settings)
+    packed = [window for window, _ in weigh_windows(world, random.Random(0).sample(logs, EPISODES))]
+    transitions, spent = sum(len(window.answers) for window in packed), {"packed": 0.0, "rows": 0.0}
+    with flushed_denormals():
+        seconds(world, packed[:4], settings.batch_tokens)  # The first pass pays for setting up.
+        for part in (packed[n::PARTS] for n in range(PARTS)):
+            spent["packed"] += seconds(world, part, settings.batch_tokens)
+            spent["rows"] += seconds(
+                world, [row for window in part for row in one_by_one(window)], settings.batch_tokens
+            )
+    rates = {f"{name}_per_second": transitions / taken for name, taken in spent.items()}
+    return {"ratio": spent["rows"] / spent["packed"], "steps_an_episode": transitions / EPISODES, **rates}
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
+        sys.exit(__doc__)
+    played = read_logs([(episode, 1.0) for episode in corpus.episodes(Path(sys.argv[1]), "train")])
+    groups = {"all": played, "20 steps": [log for log in played if len(log.turns) == 20]}
+    results = {
+        f"{objective}, {name}": compare(logs, objective)
+        for objective in ("diffusion", "autoregressive")
+        for name, logs in groups.items()
+    }
+    print(json.dumps(results, indent=2))
