@@ -68,7 +68,7 @@ def test_a_prompt_is_what_the_template_gives(inner, thinking):
         [{"role": role, "content": content} for role, content in messages],
         add_generation_prompt=True,
         enable_thinking=thinking,
-        strftime_now=_DAY.strftime,
+        date_string=_DAY,
     )
     assert list(chat.prompt(view)) == theirs["input_ids"]
 

@@ -11,6 +11,7 @@ import steerworld as sw
 from steerworld.models.layout import Layout
 from steerworld.models.store import new_model
 from steerworld.models.uses import Tuning
+from steerworld.training.supervised import next_token_example, picked
 
 from helpers import TINY, Doors, Script, run, scramble
 
@@ -105,6 +106,34 @@ def test_grpo_raises_an_adapters_reward_and_leaves_its_base_alone(tiny, tmp_path
         < sw.evaluate_agent(after, Offered(60))["success"]
     )
     assert after._model.backbone.model is base.model and torch.equal(scores(base), untouched)
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_worlds_copy_can_be_trained_while_the_original_stays(tiny, tmp_path, rank):
+    sw.train_world(
+        LOGS,
+        tmp_path,
+        sw.WorldSettings(model=tiny("lfm2"), objective="autoregressive", lora_rank=rank, steps=1, batch_tokens=1),
+    )
+    world = sw.load_world(tmp_path)
+    original, twin = world._model.backbone, world._copy()._model.backbone
+    before = scores(original)
+    assert torch.equal(scores(twin), before)
+    scramble(twin)
+    assert torch.equal(scores(original), before) and not torch.allclose(scores(twin), before)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "lfm2"])
+def test_over_a_bfloat16_base_as_on_a_gpu_an_adapter_keeps_32_bits(tiny, tmp_path, monkeypatch, family):
+    monkeypatch.setattr("steerworld.models.hub.adapters._frozen_type", lambda: torch.bfloat16)
+    agent = sw.load_agent(cloned(shutil.copytree(tiny(family), tmp_path / "base"), tmp_path / "run", lora_rank=2))
+    backbone = agent._model.backbone
+    assert backbone.model.dtype == torch.bfloat16 and {w.dtype for w in backbone.parameters()} == {torch.float32}
+    assert all(weight.any() for weight in backbone.adapter_weights)
+    [episode] = run(Doors(), agent, "0")
+    example = next_token_example(agent._windows(episode)[0])
+    sampled = [logprob for step in episode.steps for logprob in step.action.logprobs]
+    assert picked(backbone([example.layout]), [example]).tolist() == pytest.approx(sampled, abs=0.15)
 
 
 def test_a_folder_written_anew_is_read_anew(tiny, tmp_path):

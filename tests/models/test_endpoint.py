@@ -12,6 +12,7 @@ import steerworld as sw
 from helpers import Doors, run
 from serving import fails, says
 
+pytestmark = pytest.mark.filterwarnings("ignore:A request to")
 KEY = "sk-Secret123"
 
 
@@ -101,7 +102,8 @@ def test_one_requests_outage_ends_only_its_episode(server):
         return fails(500) if colour == "blue" and len(body["messages"]) > 2 else says(colour)
 
     server.answer = answer
-    episodes = run(Doors(), agent(server, retries=1), "012")
+    with pytest.warns(UserWarning, match=r"given up \(HTTP 500"):
+        episodes = run(Doors(), agent(server, retries=1), "012")
     assert [(e.outcome, len(e.steps)) for e in episodes] == [("success", 2), ("errored", 1), ("success", 2)]
     report = sw.evaluate_agent(agent(server, retries=0), Doors())
     assert "HTTP 500" in episodes[1].error and (report["success"], report["errored"]) == (1, 1)

@@ -204,8 +204,8 @@ def test_a_tokenizer_with_no_end_token_gets_markers(tmp_path):
 
 def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("runs").mkdir()
-    for path in ("runs/wrold", "wrold", "./a/b", "a/b/c"):
+    Path("out").mkdir()
+    for path in ("out/wrold", "runs/world", Path("a/b"), "wrold", "./a/b", "a/b/c"):
         with pytest.raises(sw.SteerworldError, match="that folder does not exist"):
             sw.load_world(path)
     with pytest.raises(sw.SteerworldError, match="no folder here, from the hub"):

@@ -7,6 +7,7 @@ import steerworld as sw
 from helpers import KITCHEN_WIN, Kitchen, Script, queries_of, run
 from serving import fails, says
 
+pytestmark = pytest.mark.filterwarnings("ignore:A request to")
 WIN = Script(*(action for action, _ in KITCHEN_WIN))
 [EPISODE] = run(Kitchen(), WIN, ["kitchen"])
 ONCE = sw.EndpointSettings(retries=0)

@@ -115,7 +115,8 @@ def load_model(
     """
     root, folder, use = Path(path).expanduser(), _stored_in(path), _USES[role]
     if folder is None:
-        if is_hub_name(str(path)) or any((root / name).is_file() for name in ("config.json", "adapter_config.json")):
+        named = isinstance(path, str) and is_hub_name(path)
+        if named or any((root / name).is_file() for name in ("config.json", "adapter_config.json")):
             return _pretrained(str(path), use, tuning, seed), None
         within = (root / role / "model" / _MANIFEST).is_file()
         remedy = f"give {root / role}" if within else "give the --out folder of a finished run"

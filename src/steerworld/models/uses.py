@@ -45,9 +45,9 @@ def is_endpoint(name: object) -> bool:
 
 
 def is_hub_name(name: str, *, bare: bool = False) -> bool:
-    """Whether to ask the hub for it. A mistyped path such as `runs/wrold` is never sent there, since `runs` exists."""
+    """Whether to ask the hub for it. What looks like a mistyped path is never sent there."""
     match = re.fullmatch(r"(\w[\w.-]*)(/\w[\w.-]*)?", name, re.ASCII)
-    return match is not None and (bare or match[2] is not None) and not Path(match[1]).exists()
+    return match is not None and (bare or match[2] is not None) and match[1] != "runs" and not Path(match[1]).exists()
 
 
 def require_suited(name: str, convention: Convention, use: Use | None) -> None:

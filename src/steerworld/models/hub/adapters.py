@@ -20,6 +20,10 @@ CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _bases: WeakValueDictionary[object, "Base"] = WeakValueDictionary()
 
 
+def _frozen_type() -> torch.dtype:
+    return torch.bfloat16 if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else torch.float32
+
+
 class Adapter:
     """Its layers are taken out of the base once nothing refers to it."""
 
@@ -53,8 +57,7 @@ class Base:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
-        dtype = torch.bfloat16 if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else torch.float32
-        self.model = checkpoint.weights(dtype).requires_grad_(False)
+        self.model = checkpoint.weights(_frozen_type()).requires_grad_(False)
         self.wrapper: Any = None
         head, modules = self.model.get_output_embeddings(), self.model.named_modules()
         linear = (name for name, module in modules if isinstance(module, nn.Linear | Conv1D) and module is not head)

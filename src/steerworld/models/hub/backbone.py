@@ -20,6 +20,7 @@ from steerworld.models.layout import Layout
 
 ADDED_MASK = -1
 """The mask's id for a model that has none. Its embedding is kept beside the model, whose vocabulary stays as it is."""
+_PASS_TOKENS = 8192
 _EXTRAS = "steerworld.safetensors"
 
 
@@ -54,7 +55,9 @@ class Pretrained(Backbone):
         if self.convention.attention == "full":
             # Every token depends on every other, so nothing can be kept but the tokens.
             wholes = [_after(cache.tokens, layout) for layout, cache in pairs if layout.outputs]
-            return self.forward(wholes) if wholes else torch.empty(0, 0), [Cache(stream) for stream in streams]
+            rows = max(1, _PASS_TOKENS // max(map(len, wholes), default=1))
+            parts = [self.forward(wholes[first : first + rows]) for first in range(0, len(wholes), rows)]
+            return torch.cat(parts or [torch.empty(0, 0)]), [Cache(stream) for stream in streams]
         pool = self._pools.setdefault(self.version, Pool())
         past = [cache.state.slots if cache.tokens else np.empty(0, np.int64) for cache in caches]
         batch = Batch(layouts, self.convention, self.model.device, pool, past)

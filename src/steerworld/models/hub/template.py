@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from steerworld.models.windows import Tokens
 
 _BREAK = "\u200b"
 _CALL_ID = "call00001"  # Mistral's templates want nine letters and digits.
-_DAY = date(2025, 1, 1)  # Some templates print today's date, and a prompt must not depend on the day.
+_DAY = "26 Jul 2024"  # Llama's template would print today's date, and a prompt should not depend on the day.
 _HOW_TO_CALL = 'To call a tool, reply with only {"name": ..., "arguments": {...}}. The tools are:\n'
 _PLAIN = (
     "{{ start }}{% for message in messages %}{{ message.content }}"
@@ -127,7 +126,7 @@ class TemplateTokenizer(ChatTokenizer):
         options |= {} if thinking is None else {"enable_thinking": thinking}
         try:
             text: str = self._inner.apply_chat_template(
-                list(messages), add_generation_prompt=ask, tokenize=False, strftime_now=_DAY.strftime, **options
+                list(messages), add_generation_prompt=ask, tokenize=False, date_string=_DAY, **options
             )
         except (TemplateError, TypeError) as error:
             raise SteerworldError(

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ class ReplyCache:
                 Path(file).expanduser().parent.mkdir(parents=True, exist_ok=True)
             place = Path(file).expanduser() if file else ":memory:"
             self._db = sqlite3.connect(place, timeout=60, isolation_level=None, check_same_thread=False)
+            weakref.finalize(self, self._db.close)
             self._db.execute("BEGIN IMMEDIATE")
             try:
                 self._claim()

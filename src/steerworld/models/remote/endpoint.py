@@ -5,6 +5,7 @@ import json
 import random
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
@@ -26,7 +27,8 @@ class Endpoint:
         self._settings, self._transport = settings, Transport(url, settings)
         self._cache = ReplyCache(settings.cache)
         self._model = settings.model or self._transport.model
-        self._answered = self._renames_limit = False
+        self._answered = self._renames_limit = self._warned = False
+        self._last_cause = ""
         self._not_before = 0.0
         """When the server asks one request to wait, all do."""
 
@@ -48,6 +50,9 @@ class Endpoint:
         failures = [result for result in results if isinstance(result, Failure)]
         for failure in sorted(failures, key=lambda failure: failure.status is None):
             self._raise_if_mistake(failure)
+        if failures and not self._warned:
+            self._warned = True
+            warnings.warn(f"A request to {self._transport.url} was given up ({failures[0]}).", stacklevel=1)
         replies = (one if isinstance(one, Reply) else Reply(error=f"{self._transport.url}: {one}") for one in results)
         found = dict(zip(distinct, replies, strict=True))
         return [found[text] for text in texts]
@@ -61,6 +66,7 @@ class Endpoint:
         except Failure as failure:
             # The others would fail in the same way, each after its own retries.
             if failure.unreachable or failure.status in (401, 403, 404):
+                self._last_cause = str(failure)
                 halt.set()
             return failure
         self._answered = True
@@ -90,7 +96,7 @@ class Endpoint:
             while 0 < (pause := self._not_before - time.monotonic()) <= settings.longest_wait and not halt.wait(pause):
                 pass
             if halt.is_set():
-                raise Failure("no connection", unreachable=True)
+                raise Failure(self._last_cause, unreachable=True)
             if pause > settings.longest_wait:
                 raise Failure(f"it asked for a wait of {pause:.0f} more seconds", 429, pause)
             try:
