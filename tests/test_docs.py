@@ -18,7 +18,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "code",
     blocks("python.md", "python") + blocks("decoding.md", "python"),
-    ids=["flow", "environment", "world", "template"],
+    ids=["flow", "environment", "world", "tools", "template"],
 )
 def test_the_python_examples_run(code, tmp_path, monkeypatch):
     assert "assert" in code

@@ -22,7 +22,7 @@ COMMANDS = ["go to desk 1", "look", "open drawer 2"]
 OURS = {"llama": False, "qwen3": True, "mistral": False, "lfm2": False}
 PUBLISHED = [
     "qwen3", "qwen3_instruct_2507", "qwen3_thinking_2507", "qwen2_5", "mistral", "mistral_v2", "mistral_v3", "lfm2",
-    "lfm2_2_5", "llama3", "llama3_1", "llama3_2", "smollm2",
+    "lfm2_2_5", "qwen3_coder", "llama3", "llama3_1", "llama3_2", "smollm2",
 ]  # fmt: skip
 
 

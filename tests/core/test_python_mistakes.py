@@ -41,3 +41,18 @@ def test_every_setting_has_its_type_checked(name):
 def test_numpy_numbers_and_lists_are_taken_as_they_are_meant():
     given = sw.WorldSettings(steps=np.int64(5), learning_rate=np.float32(0.5), block_sizes=[4])
     assert repr(given) == repr(sw.WorldSettings(steps=5, learning_rate=0.5, block_sizes=(4,)))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: sw.load_world(None), "a folder, a name or a URL"),
+        (lambda: sw.load_world("world", sw.PromptSettings()), "DecodeSettings"),
+        (lambda: sw.load_agent("agent", temperature="0"), "at least 0"),
+        (lambda: sw.load_agent("127.0.0.1:8000/v1"), "begin it with http"),
+        (lambda: sw.load_world("http://127.0.0.1/v1").predict(sw.Query(spec=sw.Spec(), action="")), "in a list"),
+    ],
+)
+def test_a_slip_in_opening_or_asking_a_model_is_named(call, cause):
+    with pytest.raises(sw.SteerworldError, match=cause):
+        call()

@@ -149,6 +149,11 @@ def test_what_would_lose_or_lacks_a_base_is_refused(tiny, tmp_path):
     adapted = cloned(str(whole), tmp_path / "adapted", lora_rank=2)
     with pytest.raises(sw.SteerworldError, match="adapter of rank 2"):
         sw.train_agent(Doors(), tmp_path / "more", sw.GrpoSettings(lora_rank=4), init=adapted)
+    with pytest.raises(sw.SteerworldError, match="is the model to start from"):
+        cloned(str(whole / "model"), whole / "model")
+    sw.clone_agent(LOGS, whole, sw.CloneSettings(model=tiny("llama"), steps=1, batch_tokens=1), overwrite=True)
+    with pytest.raises(sw.SteerworldError, match="has changed since"):
+        sw.load_agent(adapted)
     shutil.rmtree(whole)
     with pytest.raises(sw.SteerworldError, match="base_model_name_or_path"):
         sw.load_agent(adapted)

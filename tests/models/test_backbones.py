@@ -170,6 +170,12 @@ def test_restriction_worked_by_hand():
     assert_close(odds, torch.tensor([[0, 0.4, 0.6, 0], [0.1, 0.2, 0.3, 0.4]]))
 
 
+def test_a_greedy_rows_score_does_not_change_beside_a_sampled_one():
+    """Banned tokens leave a row that does not sum to 1, and the decoder's threshold reads this score."""
+    logprobs = torch.tensor([[0.0, 0.2, 0.4]] * 2).log()
+    assert sample(logprobs, [0, 1], [0.5, 0.5])[1][0] == sample(logprobs, [0, 0], [0.5, 0.5])[1][0]
+
+
 def test_sampling_worked_by_hand():
     logprobs = torch.tensor([[0.0, 0.2, 0.8, 0.0]] * 5).log()
     drawn, scores = sample(logprobs, [1, 1, 1, 0.5, 0], [0.0, 0.21, 1 - 1e-12, 0.1, 0.1])

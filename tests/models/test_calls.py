@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from steerworld.core.types import Tool
 from steerworld.models.calls import Call, parse_call, split_thinking
 
 WANTED = '{"name": "find", "arguments": {"id": "é 1", "all": true}}'
+FIND = Tool(name="find", parameters={"properties": {"id": {"type": "string"}, "all": {"type": "boolean"}}})
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
@@ -26,11 +28,17 @@ VALUES = st.recursive(
         '{"name":"find","parameters":{"id":"é 1","all":true}}',
         '<|tool_call_start|>[find(id="é 1", all=True), other()]<|tool_call_end|>Looking.',
         "[find(id='é 1', all=true)]",
+        "<tool_call>\n<function=find>\n<parameter=id>\né 1\n</parameter><parameter=all>True</parameter></function>",
         f"```json\n{WANTED}\n```",
     ],
 )
 def test_every_format_gives_the_same_action(written):
-    assert parse_call(written).text == WANTED
+    assert parse_call(written, [FIND]).text == WANTED
+
+
+def test_unquoted_text_is_told_from_a_number_by_the_schema():
+    written = "<tool_call><function=find><parameter=id>7</parameter><parameter=all>7</parameter></function>"
+    assert parse_call(written, [FIND]).arguments == '{"id": "7", "all": 7}'
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_retry_after_holds_back_other_requests_too(server):
 def test_a_wait_past_the_limit_is_an_outage_and_the_server_is_left_alone(server):
     server.answer = lambda body: fails(429, Retry_After="3600")
     actions = agent(server, concurrency=1).act([view("a"), view("b")])
-    assert all(action.error for action in actions) and len(server.requests) == 1
+    assert all("longest_wait" in action.error for action in actions) and len(server.requests) == 1
 
 
 def _drip():
@@ -212,6 +212,12 @@ def test_tool_calls_and_thinking_go_both_ways(server):
     assert result == {"role": "tool", "content": "Found.", "tool_call_id": call["tool_calls"][0]["id"]}
     assert json.loads(call["tool_calls"][0]["function"]["arguments"]) == {"id": "a 1"}
     assert body["tools"][0]["function"]["name"] == "find" and "SECRET" not in json.dumps(body)
+
+
+def test_a_reply_cut_off_while_thinking_warns(server):
+    server.answer = lambda body: says(None, "length", reasoning_content="Perhaps")
+    with pytest.warns(UserWarning, match="ran out of tokens"):
+        assert agent(server).act([view()]) == [sw.Action(text="", thinking="Perhaps")]
 
 
 def test_a_long_episode_is_cut_to_the_context(server):

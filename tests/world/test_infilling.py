@@ -101,9 +101,13 @@ def test_holes_find_their_own_lengths(family, tiny, tmp_path):
         ({"template": "text"}, "tuple of text"),
         ({"template": (1, None)}, "tuple of text"),
         ({"template": ("a", None) * 40}, "at most 32"),
+        ({"template": ("word " * 5000, None)}, "pin fewer"),
+        ({"temperature": float("nan")}, "at least 0"),
+        ({"facts": ["a"]}, "facts must be"),
+        ({"spec": None}, "spec must be"),
         ({"template": ("a",), "draft": "b"}, "both"),
     ],
 )
-def test_a_bad_template_is_refused(model, pins, cause):
+def test_a_bad_query_is_refused(model, pins, cause):
     with pytest.raises(sw.SteerworldError, match=cause):
         WorldModel(model, world_config()).predict([replace(LOOK, **pins)])

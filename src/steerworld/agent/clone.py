@@ -1,5 +1,6 @@
 """The supervised warm start: imitate the actions in logged episodes."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -58,6 +59,8 @@ def clone_agent(
         not settings.list_actions or any(step.actions for log in logs for step in log.steps),
         "These episodes hold no valid actions to list; collect them with --keep-actions.",
     )
+    if settings.thinking and not any(step.action.thinking for log in logs for step in log.steps):
+        warnings.warn("These episodes hold no thinking, so the agent will learn to act without it.", stacklevel=2)
     texts = (text for log in logs for text in _texts(log))
     model = new_model(settings.model, settings.compact, texts, settings.seed, "agent", settings._tuning)
     require_apart(model.backbone, folder)

@@ -8,7 +8,7 @@ from steerworld.agent.scripts import PolicyConfig
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Actor
-from steerworld.core.records import check_types, require_range
+from steerworld.core.records import check_types, require_kind, require_range, require_temperature
 from steerworld.models.remote.endpoint import Endpoint
 from steerworld.models.remote.settings import EndpointSettings
 from steerworld.models.store import load_model
@@ -53,9 +53,9 @@ def open_policy(
 
 def load_agent(path: PathLike, settings: AgentSettings | None = None, *, temperature: float = 0.0) -> Actor:
     """`path` is a run folder, a Hugging Face name or folder, or the URL of an OpenAI-compatible endpoint."""
-    require(temperature >= 0, f"temperature is {temperature}; give a value that is at least 0.")
+    require_temperature(temperature)
     settings = settings or AgentSettings()
-    require(isinstance(settings, AgentSettings), f"settings must be an AgentSettings, not {settings!r:.60}.")
+    require_kind("settings", settings, AgentSettings)
     if not is_endpoint(path):
         return open_policy(path, settings, temperature)
     return RemoteAgent(Endpoint(str(path), settings.endpoint), settings._over(_REMOTE), temperature, settings.thinking)

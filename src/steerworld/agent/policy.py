@@ -21,6 +21,10 @@ def warn_if_unlisted(views: Sequence[View]) -> None:
         warnings.warn("This environment gives no valid actions, so the agent acts without them.", stacklevel=1)
 
 
+def warn_of_cut_thinking() -> None:
+    warnings.warn("The agent ran out of tokens before it gave an action; raise agent.max_tokens.", stacklevel=1)
+
+
 class Policy(Actor):
     name = "policy"
 
@@ -74,5 +78,7 @@ class Policy(Actor):
             self._caches.keep(view.key, row)
             tokens = tuple(row.tokens)
             action = Action(text=options[tokens]) if options else self._script.read(view.spec, tokens)
+            if action.thinking and not action.text and len(tokens) == row.limit:
+                warn_of_cut_thinking()
             actions.append(replace(action, tokens=tokens, logprobs=tuple(row.logprobs)))
         return actions

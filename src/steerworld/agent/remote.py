@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from steerworld.agent.policy import warn_if_unlisted
+from steerworld.agent.policy import warn_if_unlisted, warn_of_cut_thinking
 from steerworld.agent.scripts import PolicyConfig, agent_dialogue, reply_of
 from steerworld.core.errors import require
 from steerworld.core.protocols import Actor
@@ -34,6 +34,8 @@ class RemoteAgent(Actor):
             warn_if_unlisted(views)
         actions = []
         for view, reply in zip(views, self._endpoint.complete([self._request(view) for view in views]), strict=True):
+            if not (reply.complete or reply.text or reply.error):
+                warn_of_cut_thinking()
             # A server with no parser for the model's calls leaves them in the text.
             call = reply.call or reply_of(view.spec, reply.text).call
             actions.append(Action(text=call.text if call else reply.text, thinking=reply.thinking, error=reply.error))

@@ -27,7 +27,7 @@ class PolicyConfig:
 
 def reply_of(spec: Spec, text: str, thinking: str = "") -> Message:
     """An action as a message. It is a tool call only where the spec has tools with schemas."""
-    call = parse_call(text) if any(tool.parameters is not None for tool in spec.tools) else None
+    call = parse_call(text, spec.tools) if any(tool.parameters is not None for tool in spec.tools) else None
     return Message("assistant", with_thinking(thinking, before_call(text) if call else text), call)
 
 

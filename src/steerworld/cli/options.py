@@ -79,6 +79,7 @@ class Choices:
 
     def apply(self, defaults: T) -> T:
         """Call it last: it takes every key that is left, and refuses those that it does not know."""
+        require("endpoint" not in self._values, "Unknown key 'endpoint'; write agent.endpoint or prompt.endpoint.")
         return updated(defaults, self._values)
 
     def table(self, name: str, defaults: T, **flags: Json) -> T:

@@ -48,6 +48,8 @@ def _cell(value: Json, key: str = "") -> str:
         return ", ".join(f"{_cell(item, name)} {_label(name)}" for name, item in value.items())
     if isinstance(value, list):
         return " to ".join(_cell(item, key) for item in value)
+    if value is None:
+        return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):

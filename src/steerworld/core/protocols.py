@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from steerworld.core.errors import SteerworldError, require
-from steerworld.core.types import Action, Feedback, Prediction, Query, Task, View
+from steerworld.core.records import require_kind, require_temperature
+from steerworld.core.types import Action, Feedback, Prediction, Query, Spec, Task, View
 
 Session = Any
 """An environment's own handle on one running episode."""
@@ -64,6 +65,16 @@ _MAKERS: dict[type, str] = {Actor: "load_agent(path)", World: "load_world(path)"
 
 def require_role(value: object, role: type) -> None:
     require(isinstance(value, role), f"{value!r:.60} is no {role.__name__}; make one with {_MAKERS[role]}.")
+
+
+def require_queries(queries: Sequence[Query]) -> None:
+    require(not isinstance(queries, Query | str), "predict takes a list of queries; put this one in a list.")
+    for query in queries:
+        require_kind("Each query", query, Query)
+        require_kind("spec", query.spec, Spec)
+        for name in ("action", "opening", "facts", "draft"):
+            require_kind(name, getattr(query, name), str)
+        require_temperature(query.temperature)
 
 
 def require_answers(answers: Sequence[object], kind: type, asked: int, who: object) -> None:

@@ -48,9 +48,20 @@ def check_types(settings: Any) -> None:
     for name, hint in _hints(type(settings)).items():
         value = getattr(settings, name)
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-            require(isinstance(value, hint), f"{name} must be a {hint.__name__}, not {value!r:.60}.")
+            require_kind(name, value, hint)
         else:
             object.__setattr__(settings, name, _reader(hint)(_ordinary(value), name))
+
+
+def require_kind(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        article = "an" if kind.__name__[0] in "AEIOU" else "a"
+        raise SteerworldError(f"{name} must be {article} {kind.__name__}, not {value!r:.60}.")
+
+
+def require_temperature(value: object) -> None:
+    valid = isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+    require(valid, f"temperature is {value!r:.60}; give a value that is at least 0.")
 
 
 def _ordinary(value: Any) -> Json:

@@ -40,8 +40,9 @@ class Backbone(nn.Module, ABC):
     convention = Convention()
     longest: int | None = None
     """The most positions that it was built for."""
-    base: str | None = None
-    """If it is an adapter, the hub name or the folder of the model that it adapts."""
+    source: str | None = None
+    """The hub name or the folder of the checkpoint that it began as, or that it adapts."""
+    is_adapter = False
 
     def __init__(self) -> None:
         super().__init__()

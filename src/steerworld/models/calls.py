@@ -4,14 +4,17 @@ import ast
 import json
 import re
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from steerworld.core.types import Json
+from steerworld.core.types import Json, Tool
 
 THINKING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
 PYTHONIC_TAGS = ("<|tool_call_start|>", "<|tool_call_end|>")
 _LONGEST = 1 << 17
 _OPENER = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call_start\|>|^\s*```(?:json)?")
+_FUNCTION = re.compile(r"\s*<function=([\w.-]+)>(.*?)</function>", re.DOTALL)
 _NAMED = re.compile(r"([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]")
 
 
@@ -64,10 +67,27 @@ def before_call(text: str) -> str:
     return text[: opener.start()].strip() if opener else ""
 
 
-def parse_call(text: str) -> Call | None:
+def parse_call(text: str, tools: Sequence[Tool] = ()) -> Call | None:
     """The first call in a reply: Qwen's, Mistral's, Llama's, LFM2's or plain JSON. None if there is no whole one."""
     opener = _OPENER.search(text)
-    return _read_call(text) or (_read_call(text[opener.end() :]) if opener else None)
+    rest = text[opener.end() :] if opener else ""
+    return _read_call(text) or _read_call(rest) or _from_tags(rest, tools)
+
+
+def _from_tags(text: str, tools: Sequence[Tool]) -> Call | None:
+    """Qwen3-Coder's form does not quote text, so only the tool's schema can tell "7" from 7."""
+    function = _FUNCTION.match(text) if len(text) <= _LONGEST else None
+    if function is None:
+        return None
+    schema: Json = next((tool.parameters for tool in tools if tool.name == function[1]), None)
+    arguments = {}
+    for piece in function[2].split("</parameter>")[:-1]:
+        key, _, value = piece.lstrip().removeprefix("<parameter=").partition(">")
+        arguments[key] = value = value.removeprefix("\n").removesuffix("\n")
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            if "string" not in schema["properties"][key]["type"]:
+                arguments[key] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+    return Call.of(function[1], arguments)
 
 
 def _read_call(text: str) -> Call | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Json, Tool
 from steerworld.models.calls import Call
 from steerworld.models.windows import earliest_turns, room_after
@@ -36,7 +37,10 @@ def functions(tools: Sequence[Tool]) -> str:
         for t in tools
         if t.parameters is not None
     ]
-    return json.dumps(listed, ensure_ascii=False) if listed else ""
+    try:
+        return json.dumps(listed, ensure_ascii=False) if listed else ""
+    except TypeError as error:
+        raise SteerworldError(f"A tool's parameters are not JSON ({error}); give a JSON schema.") from error
 
 
 def _shortened(text: str, size: Callable[[str], int], room: int) -> str:

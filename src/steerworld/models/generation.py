@@ -54,7 +54,7 @@ def sample(logprobs: Tensor, temperatures: list[float], draws: list[float]) -> t
         totals = logprobs.exp().cumsum(-1)
         points = logprobs.new_tensor(draws)[:, None].clamp(max=1 - 1e-6) * totals[:, -1:]
         tokens = torch.where(heat > 0, torch.searchsorted(totals, points, right=True), tokens)
-        scores = logprobs.gather(1, tokens)
+        scores = torch.where(heat > 0, logprobs.gather(1, tokens), scores)
     return tokens.view(-1).tolist(), scores.view(-1).tolist()
 
 

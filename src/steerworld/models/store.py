@@ -1,5 +1,6 @@
 """Making, saving and opening a model: a backbone with its tokenizer."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -101,8 +102,11 @@ def _stored_in(path: PathLike) -> Path | None:
 
 
 def require_apart(backbone: Backbone, out: Path) -> None:
-    """An adapter is worthless without its base, so it must not be saved over it."""
-    taken = backbone.base in [str((out / part).resolve()) for part in ("model", "checkpoint")]
+    """A run in a checkpoint's own folder would hide it, and an adapter saved over its base would be worthless."""
+    require(
+        backbone.source != str(out.resolve()), f"{out} is the model to start from; choose another folder for the run."
+    )
+    taken = backbone.is_adapter and backbone.source in [str((out / name).resolve()) for name in ("model", "checkpoint")]
     require(not taken, f"{out} holds the model that this adapter needs; choose another folder for the adapter.")
 
 
@@ -113,13 +117,16 @@ def load_model(
 
     A Hugging Face name or folder is opened too, and has no config.
     """
+    require(isinstance(path, str | os.PathLike), f"The {role} must be a folder, a name or a URL, not {path!r:.60}.")
     root, folder, use = Path(path).expanduser(), _stored_in(path), _USES[role]
     if folder is None:
         named = isinstance(path, str) and is_hub_name(path)
         if named or any((root / name).is_file() for name in ("config.json", "adapter_config.json")):
             return _pretrained(str(path), use, tuning, seed), None
         within = (root / role / "model" / _MANIFEST).is_file()
-        remedy = f"give {root / role}" if within else "give the --out folder of a finished run"
+        remedy = (
+            f"give {root / role}" if within else "give the --out folder of a finished run, or a Hugging Face folder"
+        )
         remedy = remedy if root.exists() else "that folder does not exist, so check the path"
         raise SteerworldError(f"There is no trained {role} in {path}; {remedy}.")
     try:

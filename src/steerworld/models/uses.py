@@ -41,7 +41,10 @@ class LoraSettings:
 
 
 def is_endpoint(name: object) -> bool:
-    return isinstance(name, str) and name.strip().lower().startswith(("http://", "https://"))
+    text = name.strip().lower() if isinstance(name, str) else ""
+    schemeless = re.match(r"[\w.-]+:\d+(/|#|$)|[\w-]+(\.[\w-]+)+/v1\b", text) and not Path(str(name)).exists()
+    require(not schemeless, "That looks like an endpoint's address; begin it with http:// or https://.")
+    return text.startswith(("http://", "https://"))
 
 
 def is_hub_name(name: str, *, bare: bool = False) -> bool:

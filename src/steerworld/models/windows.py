@@ -53,7 +53,11 @@ def _shortened(tokens: Tokens, size: int) -> Tokens:
 
 def room_after(header: int, context: int, reserve: int) -> int:
     room = context - reserve - header
-    require(room >= 16, f"The task takes {header} tokens and an answer {reserve}; raise context above {context}.")
+    require(
+        room >= 16,
+        f"The task takes {header} tokens and an answer {reserve}, which leaves no room in a context of {context}; "
+        "raise context, if the model was built for more, or lower max_tokens.",
+    )
     return room
 
 

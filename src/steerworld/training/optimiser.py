@@ -64,7 +64,7 @@ class Optimiser:
 
 
 def default_rate(backbone: Backbone, compact: float, pretrained: float) -> float:
-    return compact if isinstance(backbone, Compact) else pretrained * (_ADAPTER_BOOST if backbone.base else 1)
+    return compact if isinstance(backbone, Compact) else pretrained * (_ADAPTER_BOOST if backbone.is_adapter else 1)
 
 
 @contextmanager

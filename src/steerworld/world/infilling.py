@@ -2,18 +2,20 @@
 
 Several lengths of one hole are filled side by side, each in a block that has the later spans in view, and the likeliest
 is kept. With several holes, a first sweep takes them in order and judges each only up to the next hole, whose length
-is still a guess. A second sweep takes each again, and judges the whole.
+is still a guess. A second sweep tries lengths near those found, and judges the whole.
 """
 
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from steerworld.core.errors import require
 from steerworld.core.types import Query
 from steerworld.models.layout import Layout
 from steerworld.models.store import Model
 from steerworld.world.denoising import Denoising, Unmasking, denoise
-from steerworld.world.templates import Template, template_of
+from steerworld.world.rendering import WorldConfig
+from steerworld.world.templates import SLACK, Template, template_of
 
 _LONGEST_INSERT, _FIRST_GUESS, _AT_ONCE = 48, 2, 64
 
@@ -30,16 +32,18 @@ class _Search:
     def rounds(self) -> int:
         return 2 * len(self.lengths) if len(self.lengths) > 1 else 1
 
-    def tries(self, model: Model, hole: int, block_sizes: Sequence[int]) -> Iterator[tuple[list[int], Denoising]]:
-        """Each length of that hole, with the row that fills it."""
+    def tries(self, model: Model, turn: int, block_sizes: Sequence[int]) -> Iterator[tuple[list[int], Denoising]]:
+        """Each length to try for that turn's hole, with the row that fills it."""
         begun, mask, attention = self.begun, model.tokenizer.mask, model.backbone.convention.attention
         if not self.lengths:
             yield [], replace(begun, tokens=[], block=[])
             return
+        again, hole = divmod(turn, len(self.lengths))
+        options = [n for n in self.template.lengths if not again or abs(n - self.lengths[hole]) <= SLACK]
         # Some tokenizers drop a space that begins a text, so a span that begins with one cannot come first.
         span, decode = self.template.spans[0], model.tokenizer.decode
         fragile = not hole and not self.template.before and decode(span * 2) != decode(span) * 2
-        for length in filter(lambda length: length or not fragile, self.template.lengths):
+        for length in filter(lambda length: length or not fragile, options):
             lengths = [*self.lengths[:hole], length, *self.lengths[hole + 1 :]]
             pinned = [t for n, span in zip(lengths, self.template.spans, strict=True) for t in (*[mask] * n, *span)]
             largest = max(len(pinned), block_sizes[-1]) if attention == "full" else block_sizes[-1]
@@ -81,11 +85,13 @@ class _Search:
         return tokens
 
 
-def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], block_sizes: Sequence[int], how: Unmasking) -> None:
+def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], config: WorldConfig, how: Unmasking) -> None:
     """Fills each row's `tokens` from what its query pins."""
     searches = []
     for row, query in jobs:
         template = template_of(model.tokenizer, query, min(_LONGEST_INSERT, row.limit))
+        pinned = len(template.before) + sum(map(len, template.spans))
+        require(pinned <= config.context, f"{pinned} tokens are pinned and the context is {config.context}; pin fewer.")
         if model.tokenizer.end in template.before:
             row.tokens = list(template.before)
             continue
@@ -94,7 +100,7 @@ def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], block_sizes: S
     _read_prompts(model, [search.begun for search in searches])
     for turn in range(max((search.rounds for search in searches), default=0)):
         going = [search for search in searches if turn < search.rounds]
-        plans = [list(search.tries(model, turn % max(1, len(search.lengths)), block_sizes)) for search in going]
+        plans = [list(search.tries(model, turn, config.block_sizes)) for search in going]
         rows = [row for tries in plans for _, row in tries]
         for first in range(0, len(rows), _AT_ONCE):
             denoise(model, rows[first : first + _AT_ONCE], how)

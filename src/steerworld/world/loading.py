@@ -2,6 +2,7 @@
 
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
+from steerworld.core.records import require_kind
 from steerworld.models.store import Model, load_model
 from steerworld.models.uses import is_endpoint
 from steerworld.world.model import DecodeSettings, WorldModel
@@ -29,6 +30,8 @@ def load_world(
 ) -> WorldModel | RemoteWorld:
     """`path` is a run folder, a Hugging Face name or folder, or the URL of an OpenAI-compatible endpoint."""
     plain, prompt = PromptSettings(), prompt or PromptSettings()
+    require_kind("prompt", prompt, PromptSettings)
+    require_kind("decoding", decoding or DecodeSettings(), DecodeSettings)
     if is_endpoint(path):
         require(decoding in (None, DecodeSettings()), "An endpoint does its own decoding; leave those settings out.")
         return RemoteWorld(str(path), prompt)

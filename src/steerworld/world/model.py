@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from steerworld.core.errors import require
-from steerworld.core.protocols import World
+from steerworld.core.protocols import World, require_queries
 from steerworld.core.records import check_types, require_range
 from steerworld.core.types import Prediction, Query
 from steerworld.models.backbone import Cache, Convention
@@ -92,6 +92,7 @@ class WorldModel(World):
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         """Greedy answers are remembered by prompt, since the members of a group often ask the same thing."""
+        require_queries(queries)
         if len(self._greedy) > _REMEMBERED:
             self._greedy.clear()
         prompts = [self._renderer.prompt(query) for query in queries]
@@ -121,7 +122,7 @@ class WorldModel(World):
             draft_and_verify(model, free)
         else:
             denoise(model, free, how)
-        infill(model, [job for job in zip(rows, queries, strict=True) if _pins(job[1])], self._config.block_sizes, how)
+        infill(model, [job for job in zip(rows, queries, strict=True) if _pins(job[1])], self._config, how)
         for query, row in zip(queries, rows, strict=True):
             self._caches.keep(query.key, row)
         return [

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from steerworld.core.errors import require
-from steerworld.core.protocols import World
+from steerworld.core.protocols import World, require_queries
 from steerworld.core.types import Prediction, Query
 from steerworld.models.remote.endpoint import Endpoint
 from steerworld.models.remote.wire import Request
@@ -31,6 +31,7 @@ class RemoteWorld(World):
         return f"RemoteWorld({self._endpoint}, {self._settings})"
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
+        require_queries(queries)
         pinned = any(query.draft or query.template for query in queries)
         require(not pinned, "An endpoint cannot keep pinned text; use a diffusion world.")
         requests = [

@@ -8,7 +8,7 @@ from steerworld.core.types import Query
 from steerworld.models.tokenizer import Tokenizer
 from steerworld.models.windows import Tokens
 
-_SLACK = 4
+SLACK = 4
 _MOST_HOLES = 32
 
 
@@ -36,7 +36,7 @@ def template_of(tokenizer: Tokenizer, query: Query, longest: int) -> Template:
     return Template(
         before=before,
         spans=((*after, tokenizer.end),) if after else (),
-        lengths=range(max(0, len(hole) - _SLACK), (len(hole) + _SLACK if hole else longest) + 1),
+        lengths=range(max(0, len(hole) - SLACK), (len(hole) + SLACK if hole else longest) + 1),
         unwanted=(*hole, *after, tokenizer.end) if hole else None,
     )
 

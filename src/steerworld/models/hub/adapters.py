@@ -1,5 +1,6 @@
 """A frozen base that any number of LoRA adapters share. It is loaded once, and lives as long as one of them does."""
 
+import hashlib
 import itertools
 import warnings
 from copy import copy
@@ -59,6 +60,9 @@ class Base:
         self.checkpoint = checkpoint
         self.model = checkpoint.weights(_frozen_type()).requires_grad_(False)
         self.wrapper: Any = None
+        # Rounded, so that it is the same in either type.
+        samples = torch.cat([weight.flatten()[-256:] for _, weight in sorted(self.model.named_parameters())])
+        self.fingerprint = hashlib.sha256(samples.bfloat16().float().cpu().numpy().tobytes()).hexdigest()
         head, modules = self.model.get_output_embeddings(), self.model.named_modules()
         linear = (name for name, module in modules if isinstance(module, nn.Linear | Conv1D) and module is not head)
         self._targets = sorted({name.rpartition(".")[2] for name in linear})

@@ -8,9 +8,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from steerworld.core.errors import require
 from steerworld.models.backbone import Backbone, Cache
 from steerworld.models.hub.adapters import Adapter, Base
 from steerworld.models.hub.batch import Batch
@@ -34,7 +36,7 @@ class Pretrained(Backbone):
         self.longest = getattr(checkpoint.config, "max_position_embeddings", None)
         self._adapter = source if isinstance(source, Adapter) else None
         self._base = source.base if self._adapter else source if isinstance(source, Base) else None
-        self.base = checkpoint.name if self._adapter else None
+        self.source, self.is_adapter = checkpoint.name, self._adapter is not None
         self._own = None if self._base else source
         self.adapter_weights = nn.ParameterList(self._adapter.weights if self._adapter else ())
         embedding = self.model.get_input_embeddings().weight.detach()
@@ -90,11 +92,20 @@ class Pretrained(Backbone):
             assert self._own is not None, "a shared base is never trained, and holds others' adapters"
             with hushed():
                 self._own.save_pretrained(folder, save_original_format=False)
-        save_file({"mask_embedding": self.mask_embedding.detach()}, folder / _EXTRAS)
+        save_file({"mask_embedding": self.mask_embedding.detach()}, folder / _EXTRAS, self._notes())
+
+    def _notes(self) -> dict[str, str]:
+        return {"base": self._adapter.base.fingerprint if self._adapter else ""}
 
     def load_extras(self, folder: Path) -> None:
-        if (folder / _EXTRAS).is_file():
-            self.mask_embedding.data.copy_(load_file(folder / _EXTRAS)["mask_embedding"])
+        if not (folder / _EXTRAS).is_file():
+            return
+        with safe_open(folder / _EXTRAS, "pt") as extras:
+            self.mask_embedding.data.copy_(extras.get_tensor("mask_embedding"))
+            require(
+                extras.metadata()["base"] in ("", self._notes()["base"]),
+                f"{self.source} has changed since {folder} was trained over it; restore it, or train that again.",
+            )
 
 
 def _after(tokens: Sequence[int], layout: Layout) -> Layout:

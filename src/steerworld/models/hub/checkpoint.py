@@ -10,7 +10,8 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer, PreTrainedConfig
 from transformers.models.auto import modeling_auto
-from transformers.utils import cached_file, logging
+from transformers.utils import logging
+from transformers.utils.hub import cached_file
 
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.records import from_plain, to_plain
@@ -47,7 +48,7 @@ def loading(name: str) -> Iterator[None]:
     except SteerworldError:
         raise
     except Exception as error:  # They raise many unrelated kinds for a bad file.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
+        cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
         what = f"the model in {name}" if Path(name).is_dir() else f"{name}, which is no folder here, from the hub"
         raise SteerworldError(f"Cannot load {what} ({cause}); check the name and the files.") from error
 
@@ -130,7 +131,7 @@ class Checkpoint:
                 **({"key_mapping": dict(self.family.renames)} if self.family and self.family.renames else {}),
             )
             if missing := sorted(report["missing_keys"]):
-                raise ValueError(f"it lacks {len(missing)} tensors, such as {missing[0]}")
+                raise ValueError(f"it lacks the tensor {missing[0]}; {len(missing)} in all")
             if vocabulary > model.get_input_embeddings().num_embeddings:
                 model.resize_token_embeddings(vocabulary, mean_resizing=False)
         # Without dropout, the trainer's log-probabilities are the sampler's.

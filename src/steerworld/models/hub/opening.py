@@ -84,6 +84,11 @@ def _wrap(name: str, inner: Any, checkpoint: Checkpoint) -> Tokenizer:
         require(not marked or mask is None, f"{name} has no end token; choose another model.")
         mask = ADDED_MASK if mask is None else mask
         tokenizer = MarkedTokenizer(inner) if marked else TemplateTokenizer(inner, mask, checkpoint.stops())
+        fits = marked or len(tokenizer) <= size
+        require(
+            fits,
+            f"{name} has a tokenizer of {len(tokenizer)} tokens and embeds only {size}; give it its own tokenizer.",
+        )
         lossless = tokenizer.decode(tokenizer.encode(_SAMPLE)) == _SAMPLE
     require(
         lossless, f"The tokenizer of {name} is missing or changes text, so no answer could be exact; choose another."

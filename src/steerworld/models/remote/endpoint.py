@@ -98,11 +98,13 @@ class Endpoint:
             if halt.is_set():
                 raise Failure(self._last_cause, unreachable=True)
             if pause > settings.longest_wait:
-                raise Failure(f"it asked for a wait of {pause:.0f} more seconds", 429, pause)
+                raise _too_long(pause)
             try:
                 return send()
             except Failure as failure:
                 self._not_before = max(self._not_before, time.monotonic() + failure.wait)
+                if failure.wait > settings.longest_wait:
+                    raise _too_long(failure.wait) from None
                 raise
 
         def worth_retrying(error: BaseException) -> bool:
@@ -128,7 +130,7 @@ class Endpoint:
             403: f"put a valid key in {self._settings.key_variable}",
             404: "check the model's name, and the URL, which usually ends in /v1",
         }.get(failure.status, "check the URL, the model's name and the settings")
-        raise SteerworldError(f"{self._transport.url} gave no answer ({failure}); {remedy}.")
+        raise SteerworldError(f"{self._transport.url} cannot be used ({failure}); {remedy}.")
 
     def _only_model(self) -> str:
         how = f"name one, as in {self._transport.url}#NAME"
@@ -143,6 +145,10 @@ class Endpoint:
 
 
 _jitter = random.Random()
+
+
+def _too_long(wait: float) -> Failure:
+    return Failure(f"it asked for a wait of {wait:.0f} seconds, which is past longest_wait", 429, wait)
 
 
 def _first_choice(answer: Json) -> tuple[Json, Reply]:
