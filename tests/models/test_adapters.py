@@ -142,6 +142,21 @@ def test_a_folder_written_anew_is_read_anew(tiny, tmp_path):
     assert not torch.equal(scores(sw.load_agent(tmp_path)._model.backbone), scores(first))
 
 
+def test_a_moved_base_is_named_again_in_any_editor(tiny, tmp_path):
+    base = shutil.copytree(tiny("llama"), tmp_path / "base")
+    file = cloned(base, tmp_path / "run", lora_rank=2) / "model" / "adapter_config.json"
+    before = scores(sw.load_agent(file.parent)._model.backbone)
+    file.write_text(file.read_text().replace(str(base), str(base.rename(tmp_path / "moved"))), encoding="utf-8-sig")
+    assert torch.equal(scores(sw.load_agent(file.parent)._model.backbone), before)
+
+
+@pytest.mark.parametrize("option", [{"init_lora_weights": "pissa"}, {"bias": "all"}, {"modules_to_save": ["lm_head"]}])
+def test_an_adapter_that_would_change_a_shared_base_is_refused(tiny, tmp_path, option):
+    peft.LoraConfig(base_model_name_or_path=tiny("llama"), **option).save_pretrained(tmp_path)
+    with pytest.raises(sw.SteerworldError, match="not a plain LoRA"):
+        sw.load_agent(tmp_path)
+
+
 def test_what_would_lose_or_lacks_a_base_is_refused(tiny, tmp_path):
     whole = cloned(tiny("llama"), tmp_path / "whole")
     with pytest.raises(sw.SteerworldError, match="holds the model that this adapter needs"):

@@ -105,7 +105,7 @@ def test_each_family_learns_a_world_that_can_be_played_to_a_win(tiny, tmp_path, 
     objective = "autoregressive" if family == "lfm2" else "diffusion"
     logs = [sw.Episode(task=LOGS[0].task, steps=LOGS[0].steps, outcome="success")]
     settings = sw.WorldSettings(
-        model=tiny(family), objective=objective, steps=500, batch_tokens=1200, history=0, learning_rate=1e-2, pin_rate=0
+        model=tiny(family), objective=objective, steps=800, batch_tokens=1200, history=0, learning_rate=5e-3, pin_rate=0
     )
     sw.train_world(logs, tmp_path, settings)
     agent = Script(*(action for action, _ in KITCHEN_WIN))
@@ -192,6 +192,12 @@ def test_a_model_that_cannot_be_loaded_is_refused_with_the_reason(tiny, tmp_path
     with pytest.raises(sw.SteerworldError, match=reason):
         sw.train_world(LOGS, tmp_path / "out", sw.WorldSettings(model=str(folder), **BRIEF))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_block_size_in_the_config_is_the_checkpoints_own(tiny, tmp_path):
+    file = Path(shutil.copytree(tiny("sdar"), tmp_path / "sdar"), "config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"block_size": 16}))
+    assert sw.load_world(file.parent)._config.block_sizes == (16,)
 
 
 def test_a_tokenizer_with_no_end_token_gets_markers(tmp_path):

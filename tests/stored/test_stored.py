@@ -1,10 +1,12 @@
 """Files that a release wrote must open in every later one. They are never written again."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 import steerworld as sw
+from steerworld.models.remote.cache import ReplyCache
 
 from helpers import KITCHEN_WIN, Kitchen, run
 
@@ -24,9 +26,15 @@ def test_episodes_open_whole():
     assert len(last.action.tokens) == len(last.action.logprobs) > 0
 
 
-@pytest.mark.parametrize("stem", ["1/", "1/qwen3-"])
+@pytest.mark.parametrize("stem", ["1/", "1/qwen3-", "2/"])
 def test_the_agent_still_wins_in_the_world(stem, monkeypatch):
+    """In version 2 the world is a whole chat model, and the agent an adapter that names it by a relative path."""
     monkeypatch.chdir(FIRST.parent)
     simulator = sw.Simulator(Kitchen(), sw.load_world(f"{stem}world"))
     [episode] = run(simulator, sw.load_agent(f"{stem}agent"), ["kitchen"])
     assert (transcript(episode), episode.outcome) == (KITCHEN_WIN, "success")
+
+
+def test_an_endpoints_cache_opens(tmp_path):
+    cache = ReplyCache(shutil.copy(FIRST.parent / "2" / "replies.sqlite", tmp_path))
+    assert cache.get("digest")["message"]["content"] == "look"

@@ -8,6 +8,7 @@ import peft
 import torch
 
 from steerworld.core.errors import SteerworldError, require
+from steerworld.core.files import read_json
 from steerworld.models.hub import adapters
 from steerworld.models.hub.backbone import ADDED_MASK, Pretrained
 from steerworld.models.hub.checkpoint import Checkpoint, loading
@@ -59,10 +60,16 @@ def open_pretrained(name: str, use: Use | None, tuning: Tuning | None) -> tuple[
 
 def _read_adapter(folder: Path) -> peft.LoraConfig:
     with loading(str(folder)):
-        config = peft.PeftConfig.from_pretrained(str(folder))
-    if not isinstance(config, peft.LoraConfig) or config.modules_to_save or config.bias != "none":
+        config = peft.PeftConfig.from_peft_type(**read_json(folder / adapters.CONFIG))
+    if not isinstance(config, peft.LoraConfig) or _changes_its_base(config):
         raise SteerworldError(f"{folder} is not a plain LoRA adapter; merge it into its base, and give that.")
     return config
+
+
+def _changes_its_base(config: peft.LoraConfig) -> bool:
+    """Others may be sharing the base. PiSSA and its kin change it as they are loaded."""
+    extras = config.modules_to_save or config.trainable_token_indices or config.layer_replication
+    return bool(extras) or config.bias != "none" or config.init_lora_weights not in (True, False, "gaussian")
 
 
 def _read_base(name: str, lora: peft.LoraConfig) -> Checkpoint:
