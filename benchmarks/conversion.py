@@ -78,8 +78,10 @@ def convert(out, name):
     ]
     world, unseen = new_world(logs, settings), held_out(out)
     before = corpus.kept(out, f"{name}-before", lambda: score(world, unseen, decoding))
-    run = Run(out / name, "world train", settings)
-    training = run.finish(fit_world(world, logs, settings, run), world._save)
+    if not (out / name / "summary.json").exists():
+        run = Run(out / name, "world train", settings)
+        run.finish(fit_world(world, logs, settings, run), world._save)
+    training = json.loads((out / name / "summary.json").read_text())
     return {"before": before, "after": score(sw.load_world(out / name), unseen, decoding), "training": training}
 
 

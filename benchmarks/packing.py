@@ -20,7 +20,7 @@ from steerworld.world.train import _example_maker, new_world, read_logs, weigh_w
 
 import corpus
 
-EPISODES, PARTS = 120, 4
+EPISODES, PARTS = 48, 4
 
 
 def seconds(world, windows, batch_tokens):

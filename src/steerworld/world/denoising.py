@@ -14,7 +14,7 @@ from steerworld.models.store import Model
 class Unmasking(NamedTuple):
     threshold: float
     steps: int | None = None
-    """The most passes for a block. If it is given, the threshold is not used."""
+    """The most passes for a block. If it is given, the threshold is for stop tokens alone."""
 
 
 @dataclass(kw_only=True)
@@ -62,20 +62,26 @@ def denoise(model: Model, rows: Sequence[Denoising], how: Unmasking) -> None:
         for row, cache, indices in zip(rows, caches, holes, strict=True):
             row.read(cache)
             proposed, confidences = zip(*islice(drawn, len(indices)), strict=True)
-            for chosen in _to_commit(confidences, row, how):
+            for chosen in _to_commit(confidences, [token in stops for token in proposed], row, how):
                 row.block[indices[chosen]] = proposed[chosen]
             row.passes += 1
 
 
-def _to_commit(confidences: Sequence[float], row: Denoising, how: Unmasking) -> list[int]:
-    if how.steps:
-        ranked = sorted(range(len(confidences)), key=lambda index: -confidences[index])
-        return ranked[: ceil(len(confidences) / (how.steps - row.passes))]
+def _to_commit(confidences: Sequence[float], stopping: list[bool], row: Denoising, how: Unmasking) -> list[int]:
+    """Which of the block's open positions keep their proposals."""
     threshold = log(how.threshold)
+    sure = [index for index, confidence in enumerate(confidences) if confidence >= threshold]
+    if how.steps:
+        # Stop tokens are the likeliest guess wherever the text is still unclear. Were they given a pass's share,
+        # answers would be cut short from the far end. So one that is not sure waits for the text before it.
+        text = range(stopping.index(True) if any(stopping) else len(stopping))
+        if not text or row.passes + 1 == how.steps:
+            return list(range(len(confidences)))
+        ranked = sorted(text, key=lambda index: -confidences[index])
+        return ranked[: ceil(len(text) / (how.steps - row.passes))] + [index for index in sure if stopping[index]]
     if row.temperature > 0 and confidences[0] < threshold:
         # Committing the surest tokens first would overrule this draw, and every sample would be the greedy answer.
         return [0]
-    sure = [index for index, confidence in enumerate(confidences) if confidence >= threshold]
     return sure or [confidences.index(max(confidences))]
 
 

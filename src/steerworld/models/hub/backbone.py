@@ -103,7 +103,7 @@ class Pretrained(Backbone):
         with safe_open(folder / _EXTRAS, "pt") as extras:
             self.mask_embedding.data.copy_(extras.get_tensor("mask_embedding"))
             require(
-                extras.metadata()["base"] in ("", self._notes()["base"]),
+                (extras.metadata() or {}).get("base", "") in ("", self._notes()["base"]),
                 f"{self.source} has changed since {folder} was trained over it; restore it, or train that again.",
             )
 
