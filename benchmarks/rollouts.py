@@ -72,4 +72,4 @@ if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
     logged = [episode for episode in corpus.episodes(Path(sys.argv[1]), "test") if len(episode.steps) == TURNS]
-    print(json.dumps({f"batch {size}": compare(logged[: int(size)]) for size in sys.argv[2:] or (1, 8)}, indent=2))
+    print(json.dumps({f"batch {size}": compare(logged[: int(size)]) for size in sys.argv[2:] or (1, 4)}, indent=2))
