@@ -58,18 +58,16 @@ def test_groups_without_signal_are_counted_and_only_varying_tasks_are_revisited(
             ]
 
     env, settings = OneDoorOpens(4), sw.GrpoSettings(iterations=8, tasks=2, group=64, revisit=0.5, learning_rate=1e-9)
-    summary = sw.train_agent(env, tmp_path / "end", settings, init=guesser(tmp_path / "start", "compact"))
+    summary = sw.train_agent(env, tmp_path / "end", settings, init=guesser(tmp_path / "start"))
     played = env.started[::64]
     assert all("0" in played[first : first + 2] for first in range(4, 16, 2))
     assert summary["skipped_groups"] == 16 - played.count("0")
 
 
-def guesser(folder, model_name):
+def guesser(folder):
     """An agent cloned from every pair of colours alike, which wins one episode in nine."""
     logs = [e for a in Doors.COLOURS for b in Doors.COLOURS for e in run(Doors(), Script(a, b), "012")]
-    settings = sw.CloneSettings(
-        model=model_name, compact=TINY, steps=60, batch_tokens=400, learning_rate=1e-2, successes_only=False
-    )
+    settings = sw.CloneSettings(compact=TINY, steps=60, batch_tokens=400, learning_rate=1e-2, successes_only=False)
     sw.clone_agent(logs, folder, settings)
     return folder
 
@@ -78,8 +76,8 @@ def success(folder):
     return sw.evaluate_agent(sw.load_agent(folder, temperature=1), Doors(150))["success"]
 
 
-def test_a_small_models_reward_rises_on_a_small_task(model_name, tmp_path):
-    start = guesser(tmp_path / "start", model_name)
+def test_a_small_models_reward_rises_on_a_small_task(tmp_path):
+    start = guesser(tmp_path / "start")
     sw.train_agent(
         Doors(), tmp_path / "end", sw.GrpoSettings(iterations=70, tasks=3, group=16, learning_rate=2e-3), init=start
     )
@@ -87,8 +85,24 @@ def test_a_small_models_reward_rises_on_a_small_task(model_name, tmp_path):
     assert success(tmp_path / "end") > 0.6
 
 
+@pytest.mark.full
+def test_a_chat_models_reward_rises_past_what_one_fixed_colour_wins(tiny, tmp_path):
+    """A random chat model never finds the colour in its long prompt, so it is shown losses that begin with it."""
+    colours = Doors.COLOURS
+    logs = [e for a in colours for b in colours for e in run(Doors(), Script(a, b), "012")]
+    logs += [e for n, a in enumerate(colours) for e in run(Doors(), Script(a, colours[n - 1]), str(n) * 6)]
+    settings = sw.CloneSettings(
+        model=tiny("llama"), steps=150, batch_tokens=1500, learning_rate=5e-3, successes_only=False
+    )
+    sw.clone_agent(logs, tmp_path / "start", settings)
+    grpo = sw.GrpoSettings(iterations=110, tasks=3, group=16, learning_rate=1.5e-3)
+    sw.train_agent(Doors(), tmp_path / "end", grpo, init=tmp_path / "start")
+    assert success(tmp_path / "start") < 0.25 and success(tmp_path / "end") > 0.45
+
+
+@pytest.mark.full
 def test_a_strong_kl_holds_the_agent_near_its_start(tmp_path):
-    start = guesser(tmp_path / "start", "compact")
+    start = guesser(tmp_path / "start")
     settings = sw.GrpoSettings(iterations=40, tasks=3, group=16, learning_rate=2e-3, kl=20)
     sw.train_agent(Doors(), tmp_path / "end", settings, init=start)
     assert success(tmp_path / "end") < 0.3

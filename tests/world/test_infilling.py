@@ -28,6 +28,7 @@ def test_a_repair_rewrites_only_its_hole(model, episodes):
     assert answer.text.startswith("You pick up the") and answer.text.endswith(" from the fridge 1.")
 
 
+@pytest.mark.full
 def test_the_text_before_a_pinned_ending_comes_to_agree_with_it(tmp_path):
     """The coin is hidden, so only the ending can tell the model which way it fell."""
     told = {" You win.": "Heads 1", " You lose.": "Tails 2 3"}
