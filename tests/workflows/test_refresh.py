@@ -33,6 +33,7 @@ def start(tmp_path_factory):
     return folder
 
 
+@pytest.mark.full
 def test_a_refresh_mends_a_copy_of_the_world_and_counts_its_real_steps(start, tmp_path):
     real, world = Counting(), sw.load_world(start / "world")
     refresh = sw.RefreshSettings(
