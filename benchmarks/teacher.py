@@ -10,27 +10,26 @@ two processes can share it once `start` is done. Each call ends by printing the 
 
 import json
 import statistics
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import steerworld as sw
-from steerworld.core.files import write_json
 from steerworld.evaluation.success import play_once, score
 from steerworld.workflows.collection import play_tasks
 from steerworld.workflows.demonstration import _divide
 
+from parts import Parts
 from unaided import Unaided, train_unaided
 
 SEEDS = (0, 1, 2)
 RECIPE = sw.DemoSettings()
 
 
-class Study:
-    def __init__(self, out):
-        self.out, self.real = out, sw.make_env("alfworld")
+class Study(Parts):
+    def __init__(self):
+        super().__init__(__doc__)
+        self.real = sw.make_env("alfworld")
         self.train, _ = _divide(self.real, replace(RECIPE, hold_out=300))
-        self.start = out / "start"
+        self.start = self.out / "start"
         self.parts = {"start": self.warm_start}
         for seed in SEEDS:
             self.parts |= {
@@ -47,12 +46,6 @@ class Study:
             "no-facts": self.no_facts,
             "cloning": self.cloning,
         }
-
-    def result(self, part):
-        file = self.out / f"{part}.json"
-        if not file.exists():
-            write_json(file, self.parts[part](self.out / part))
-        return json.loads(file.read_text())
 
     def collect(self, file, agent=None, **settings):
         episodes = list(play_tasks(self.real, self.train, sw.CollectSettings(**settings), agent))
@@ -199,14 +192,7 @@ def headline(results):
 
 
 def main():
-    if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
-        sys.exit(__doc__)
-    study = Study(Path(sys.argv[1]))
-    if strange := set(sys.argv[2:]) - study.parts.keys():
-        sys.exit(f"There is no part {min(strange)}; choose from: {', '.join(study.parts)}.")
-    for part in sys.argv[2:] or study.parts:
-        study.result(part)
-    results = {part: study.result(part) for part in study.parts if (study.out / f"{part}.json").exists()}
+    results = Study().main()
     if all(f"{name}-{seed}" in results for name in ("further", "real", "real-third") for seed in SEEDS):
         results["headline"] = headline(results)
     print(json.dumps(results, indent=2))

@@ -9,6 +9,7 @@ from hypothesis import settings
 import steerworld as sw
 from steerworld.models.store import new_model
 
+from corridor import wanderer
 from helpers import TINY, household_episodes, scramble, texts_of
 from serving import Server
 
@@ -65,3 +66,10 @@ def server(monkeypatch):
     started = Server()
     yield started
     started.stop()
+
+
+@pytest.fixture(scope="session")
+def start(tmp_path_factory):
+    """The run folder of an agent that moves at random in the corridor."""
+    with sw.quiet():
+        return wanderer(tmp_path_factory.mktemp("start"))

@@ -35,9 +35,9 @@ def test_the_example_episode_is_read(tmp_path):
 def test_every_setting_is_listed_with_its_default(name):
     section = (ROOT / "docs" / "settings.md").read_text().split(f": {name}\n")[1].split("\n## ")[0]
     listed = {key: json.loads(value) for key, value in re.findall(r"^\| `(\w+)` \| `(.+?)` \|", section, re.MULTILINE)}
-    assert listed == {
-        key: value for key, value in to_plain(getattr(sw, name)()).items() if key not in ("compact", "endpoint")
-    }
+    inherited = to_plain(sw.PpoSettings()) if name == "WmPpoSettings" else {}
+    defaults = {key: value for key, value in to_plain(getattr(sw, name)()).items() if not isinstance(value, dict)}
+    assert inherited | listed == defaults
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

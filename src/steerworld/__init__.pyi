@@ -4,6 +4,10 @@ from steerworld.agent.clone import clone_agent as clone_agent
 from steerworld.agent.grpo import GrpoSettings as GrpoSettings
 from steerworld.agent.loading import AgentSettings as AgentSettings
 from steerworld.agent.loading import load_agent as load_agent
+from steerworld.agent.lookahead import LookaheadSettings as LookaheadSettings
+from steerworld.agent.online_world import OnlineWorldSettings as OnlineWorldSettings
+from steerworld.agent.ppo import PpoSettings as PpoSettings
+from steerworld.agent.wm_ppo import WmPpoSettings as WmPpoSettings
 from steerworld.core.errors import Outage as Outage
 from steerworld.core.errors import SteerworldError as SteerworldError
 from steerworld.core.protocols import Actor as Actor
@@ -36,6 +40,8 @@ from steerworld.workflows.collection import CollectSettings as CollectSettings
 from steerworld.workflows.collection import collect as collect
 from steerworld.workflows.demonstration import DemoSettings as DemoSettings
 from steerworld.workflows.demonstration import demo as demo
+from steerworld.workflows.diagnosing import DiagnoseSettings as DiagnoseSettings
+from steerworld.workflows.diagnosing import diagnose_agent as diagnose_agent
 from steerworld.workflows.environments import list_envs as list_envs
 from steerworld.workflows.environments import make_env as make_env
 from steerworld.workflows.playing import play as play

@@ -21,7 +21,7 @@ def test_advantages_worked_by_hand():
 
 def test_the_clipped_loss_worked_by_hand():
     logprobs = torch.tensor([1.5, 0.5, 1.5, 0.5]).log().requires_grad_()
-    loss = clipped_loss(logprobs, torch.zeros(4), torch.tensor([1.0, 1, -1, -1]), clip=0.2)
+    loss = clipped_loss(logprobs, torch.zeros(4), torch.tensor([1.0, 1, -1, -1]), 0.2, 0.2)
     loss.sum().backward()
     assert loss.tolist() == pytest.approx([-1.2, -0.5, 1.5, 0.8])
     assert logprobs.grad.tolist() == pytest.approx([0, -0.5, 1.5, 0])

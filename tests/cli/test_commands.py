@@ -70,6 +70,19 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
     assert answer("env tasks household --split test")["tasks"][:2] == ["test/0", "test/1"]
 
 
+@pytest.mark.filterwarnings("ignore:The gate never", "ignore:Every episode had the same")
+def test_ppo_wm_ppo_and_diagnose(cli, start):
+    small = "--max-steps 2 --iterations 2 --set tasks=2"
+    code, out, _ = cli(f"agent train household --algorithm ppo --branches 1 --init {start} --out a {small} --json")
+    assert (code, json.loads(out)["branches"]) == (0, 4)
+    advised = f"agent train household --algorithm wm-ppo {small}"
+    assert "open iterations" in cli(f"{advised} --init a --out b --set warm_up=1 --set world.max_tokens=4")[1]
+    going_on = json.loads(cli(f"{advised} --init b --world b/world --out c --set warm_up=0 --json")[1])
+    assert going_on["advised_iterations"] == 2 and going_on["real_steps"] > 8 and "simulated_steps" not in going_on
+    shown = cli("agent diagnose c household --tasks 2 --max-steps 2 --set offline_episodes=1")[1]
+    assert all(word in shown for word in ("c/world", "true_successor", "top quarter", "novel", "majority_labels"))
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -89,6 +102,12 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
         ("collect household --out a --temperature 0", "add --agent"),
         ("agent eval nowhere household", "no trained agent in nowhere"),
         ("agent train household --algorithm grop --out r", "did you mean 'grpo'"),
+        ("agent train household --algorithm wmppo --out r", "did you mean 'wm-ppo'"),
+        ("agent train household --branches 2 --out r", "add --algorithm ppo"),
+        ("agent train household --algorithm ppo --kl 1 --out r", "are for GRPO"),
+        ("agent train household --algorithm wm-ppo --branches 0 --out r", "gate learns from branches"),
+        ("agent train household --algorithm wm-ppo --set lookahead.sample=2 --out r", "'lookahead.samples'"),
+        ("agent diagnose nowhere household", "no trained agent in nowhere"),
         ("play household --task train/x", "no task 'train/x'"),
     ],
 )

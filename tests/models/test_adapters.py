@@ -17,6 +17,7 @@ from helpers import TINY, Doors, Script, run, scramble
 
 LOGS = run(Doors(), Script("red"), "0")
 TOKENS = list(range(20, 32))
+FIRST_NORM = {"llama": "input_layernorm", "qwen3": "input_layernorm", "lfm2": "operator_norm"}
 
 
 def scores(backbone):
@@ -25,8 +26,16 @@ def scores(backbone):
     return backbone([layout])
 
 
-def adapter(folder, rank):
-    backbone = new_model(folder, TINY, [], rank, "agent", Tuning(rank)).backbone
+def branched(backbone, extra):
+    """A loss over a layout of its own shape, through the head or the hidden states."""
+    layout = Layout(TOKENS[extra:])
+    layout.add_branch(TOKENS[:3], at=4)
+    layout.outputs = list(range(len(layout)))
+    return (backbone.states if extra == 1 else backbone)([layout])[:, 5].sum()
+
+
+def adapter(folder, rank, checkpointing=False):
+    backbone = new_model(folder, TINY, [], rank, "agent", Tuning(rank, None, checkpointing)).backbone
     scramble(backbone)
     return backbone
 
@@ -51,14 +60,36 @@ def test_adapters_share_one_base_and_do_not_disturb_each_other(tiny):
     assert twin.model is first.model and torch.equal(scores(twin), alone)
 
 
-def test_switching_between_a_forward_and_its_backward_loses_no_gradient(tiny):
-    first, second = adapter(tiny("llama"), 2), adapter(tiny("llama"), 3)
-    wanted = torch.autograd.grad(scores(first)[:, 5].sum(), [*first.adapter_weights])
-    loss = scores(first)[:, 5].sum()
-    scores(second)
-    loss.backward()
-    assert_close([weight.grad for weight in first.adapter_weights], wanted)
-    assert all(weight.grad is None for weight in second.adapter_weights) and all(grad.any() for grad in wanted)
+@pytest.mark.parametrize("family, checkpointing", [("llama", False), ("qwen3", True), ("lfm2", True)])
+def test_switching_between_a_forward_and_its_backward_loses_no_gradient(tiny, family, checkpointing):
+    plain = [adapter(tiny(family), rank) for rank in (2, 3, 4)]
+    wanted = [torch.autograd.grad(branched(one, n), [*one.adapter_weights]) for n, one in enumerate(plain)]
+    three = [adapter(tiny(family), rank, checkpointing) for rank in (2, 3, 4)]
+    calls = []
+    hook = (
+        three[0]
+        .model.model.layers[0]
+        .get_submodule(FIRST_NORM[family])
+        .register_forward_hook(lambda *_: calls.append(1))
+    )
+    losses = [branched(one, n) for n, one in enumerate(three)]
+    losses[0].backward()
+    assert all(weight.grad is None for one in three[1:] for weight in one.adapter_weights)
+    (losses[1] + losses[2]).backward()
+    hook.remove()
+    assert_close([[weight.grad for weight in one.adapter_weights] for one in three], wanted)
+    assert all(grad.any() for grads in wanted for grad in grads)
+    assert len(calls) == (6 if checkpointing else 3)
+
+
+def test_a_whole_models_copy_is_checkpointed_through_its_own_weights(tiny):
+    first = new_model(tiny("llama"), TINY, [], 0, "agent", Tuning(checkpointing=True)).backbone
+    untouched, twin = scores(first), first.copy()
+    scramble(twin)
+    scores(twin)[:, 5].sum().backward()
+    assert torch.equal(scores(first), untouched) and not torch.allclose(scores(twin), untouched)
+    assert all(weight.grad is None for weight in first.parameters())
+    assert all(weight.grad.any() for weight in twin.model.parameters())
 
 
 def test_an_adapter_that_is_let_go_leaves_the_base(tiny):

@@ -87,10 +87,10 @@ def group_advantages(rewards: Sequence[float]) -> list[float]:
     return [(reward - mean) / deviation for reward in rewards]
 
 
-def clipped_loss(logprobs: Tensor, sampled: Tensor, advantages: Tensor, clip: float) -> Tensor:
+def clipped_loss(logprobs: Tensor, sampled: Tensor, advantages: Tensor, clip: float, above: float) -> Tensor:
     """The PPO surrogate for each token. All tensors are [tokens]."""
     ratio = (logprobs - sampled).exp()
-    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + above) * advantages)
 
 
 def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:
@@ -110,7 +110,9 @@ def make_rows(policy: Policy, group: Sequence[Episode], settings: GrpoSettings) 
         for window in windows:
             steps = [episode.steps[answer.turn] for answer in window.answers]
             sampled = [logprob for step in steps for logprob in step.action.logprobs]
-            allowed = [tokens for step in steps for tokens in policy._allowed(episode.task.spec, step)]
+            allowed = [
+                tokens for step in steps for tokens in policy._allowed(episode.task.spec, step.action, step.actions)
+            ]
             rows.append(Row(next_token_example(window), sampled, advantage, 1 / tokens, allowed))
     return rows
 
@@ -129,7 +131,7 @@ def grpo_loss(
     sampled = logprobs.new_tensor([logprob for row in rows for logprob in row.sampled_logprobs])
     advantages = logprobs.new_tensor([row.advantage for row in rows for _ in row.sampled_logprobs])
     weights = logprobs.new_tensor([row.weight for row in rows for _ in row.sampled_logprobs])
-    loss = clipped_loss(logprobs, sampled, advantages, settings.clip)
+    loss = clipped_loss(logprobs, sampled, advantages, settings.clip, settings.clip)
     if reference is not None:
         with torch.no_grad():
             start = action_logprobs(reference, rows, settings.temperature)

@@ -9,11 +9,15 @@ from pathlib import Path
 from steerworld.agent.scripts import PolicyConfig, script_for
 from steerworld.core.errors import require
 from steerworld.core.protocols import Actor
-from steerworld.core.types import Action, Episode, Spec, Step, View
+from steerworld.core.seeds import derive_seed
+from steerworld.core.types import Action, Episode, Spec, View
+from steerworld.models.backbone import Cache
 from steerworld.models.caches import EpisodeCaches
 from steerworld.models.generation import Allowed, Generation, allowed_after, generate
 from steerworld.models.store import Model, save_model
 from steerworld.models.windows import Tokens, Window
+
+_SAMPLED_ROWS = 512
 
 
 def warn_if_unlisted(views: Sequence[View]) -> None:
@@ -50,35 +54,56 @@ class Policy(Actor):
         offered = actions if self._config.restrict_actions else None
         return {self._script.answer(spec, Action(text=text)): text for text in offered or ()}
 
-    def _allowed(self, spec: Spec, step: Step) -> list[Allowed]:
-        """For each token of the step's action, those that it was sampled among."""
-        tokens, options = step.action.tokens, list(self._options(spec, step.actions)) or None
+    def _allowed(self, spec: Spec, action: Action, actions: Sequence[str] | None) -> list[Allowed]:
+        """For each token of the action, those that it was sampled among."""
+        tokens, options = action.tokens, list(self._options(spec, actions)) or None
         return [allowed_after(tokens[:index], options) for index in range(len(tokens))]
 
+    def _fork(self, view: View) -> View:
+        """The view with the caches that its episode has now, to come back to later."""
+        return replace(view, key=self._caches.fork(view.key))
+
+    def _sample(self, views: Sequence[View], stream: str, numbers: Sequence[int]) -> list[list[Action]]:
+        """For each view, the actions of those numbers in a random stream that `act` does not use."""
+        size, samples = max(1, _SAMPLED_ROWS // len(numbers)), []
+        for first in range(0, len(views), size):
+            some = views[first : first + size]
+            samples += self._write(some, [[derive_seed(view.seed, stream, n) for n in numbers] for view in some])
+        return samples
+
     def act(self, views: Sequence[View]) -> list[Action]:
+        return [action for [action] in self._write(views, [[view.seed] for view in views])]
+
+    def _write(self, views: Sequence[View], seeds: Sequence[Sequence[int]]) -> list[list[Action]]:
         if self._uses_actions:
             warn_if_unlisted(views)
         prompts = [self._script.prompt(replace(view, spec=view.spec.for_agent())) for view in views]
         caches = self._caches.prepare([view.key for view in views], prompts)
         offers = [self._options(view.spec, view.actions) for view in views]
-        rows = [
-            Generation(
-                cache=cache,
-                pending=prompt[len(cache.tokens) :],
-                limit=max(map(len, options), default=self._config.max_tokens),
-                temperature=self._temperature,
-                rng=random.Random(view.seed),
-                options=list(options) or None,
-            )
-            for view, prompt, cache, options in zip(views, prompts, caches, offers, strict=True)
+        groups = [
+            [self._row(prompt, cache, list(options), seed) for seed in own]
+            for prompt, cache, options, own in zip(prompts, caches, offers, seeds, strict=True)
         ]
-        generate(self._model.backbone, rows, self._model.tokenizer.stops)
+        generate(self._model.backbone, [row for rows in groups for row in rows], self._model.tokenizer.stops)
         actions = []
-        for view, row, options in zip(views, rows, offers, strict=True):
-            self._caches.keep(view.key, row)
-            tokens = tuple(row.tokens)
-            action = Action(text=options[tokens]) if options else self._script.read(view.spec, tokens)
-            if action.thinking and not action.text and len(tokens) == row.limit:
-                warn_of_cut_thinking()
-            actions.append(replace(action, tokens=tokens, logprobs=tuple(row.logprobs)))
+        for view, rows, options in zip(views, groups, offers, strict=True):
+            self._caches.keep(view.key, rows[0])
+            actions.append([self._read(view.spec, row, options) for row in rows])
         return actions
+
+    def _row(self, prompt: Tokens, cache: Cache, options: list[Tokens], seed: int) -> Generation:
+        return Generation(
+            cache=cache,
+            pending=prompt[len(cache.tokens) :],
+            limit=max(map(len, options), default=self._config.max_tokens),
+            temperature=self._temperature,
+            rng=random.Random(seed),
+            options=options or None,
+        )
+
+    def _read(self, spec: Spec, row: Generation, options: dict[Tokens, str]) -> Action:
+        tokens = tuple(row.tokens)
+        action = Action(text=options[tokens]) if options else self._script.read(spec, tokens)
+        if action.thinking and not action.text and len(tokens) == row.limit:
+            warn_of_cut_thinking()
+        return replace(action, tokens=tokens, logprobs=tuple(row.logprobs))

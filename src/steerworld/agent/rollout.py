@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from steerworld.core.errors import Outage, require
@@ -13,12 +13,15 @@ from steerworld.core.types import Action, Episode, EpisodeKey, Feedback, Outcome
 MAX_STEPS = 40
 
 
-@dataclass
-class _Running:
+@dataclass(eq=False)
+class Running:
+    """An episode in play. One that has `begun` has a session, and is not reset."""
+
     task: Task
     seed: int
     keeps_actions: bool
     session: Session = None
+    begun: bool = False
     actions: tuple[str, ...] | None = None
     steps: tuple[Step, ...] = ()
     outcome: Outcome | None = None
@@ -48,6 +51,9 @@ class _Running:
             self.outcome = "truncated"
 
 
+Decide = Callable[[list[Running]], list[Action]]
+
+
 def shuffled_forever(task_ids: Sequence[str], seed: int) -> Iterator[str]:
     require(len(task_ids) > 0, "There are no tasks to play; choose another split.")
     for epoch in itertools.count():
@@ -64,18 +70,33 @@ def run_episodes(
     keep_actions: bool = False,
 ) -> Iterator[Episode]:
     """Plays each (task, seed) once and yields the episodes in that order. A finished episode's place is refilled."""
+
+    def decide(runs: list[Running]) -> list[Action]:
+        actions = actor.act([run.view() for run in runs])
+        require_answers(actions, Action, len(runs), actor)
+        return actions
+
+    runs = (Running(task, seed, keep_actions) for task, seed in jobs)
+    return play_out(env, decide, runs, name=actor.name, max_steps=max_steps, batch=batch)
+
+
+def play_out(
+    env: Environment, decide: Decide, runs: Iterable[Running], *, name: str, max_steps: int, batch: int
+) -> Iterator[Episode]:
+    """`run_episodes` for a player that needs the sessions, or for episodes that have begun."""
     require(max_steps > 0 and batch > 0, "max_steps and batch must be at least 1; raise them.")
-    waiting = iter(jobs)
-    started: deque[_Running] = deque()
-    live: list[_Running] = []
+    waiting = iter(runs)
+    started: deque[Running] = deque()
+    live: list[Running] = []
     try:
         while True:
-            fresh = [_Running(task, seed, keep_actions) for task, seed in itertools.islice(waiting, batch - len(live))]
+            fresh = list(itertools.islice(waiting, batch - len(live)))
             started.extend(fresh)
-            live += _start(env, fresh)
+            live += [run for run in fresh if run.begun]
+            live += start(env, [run for run in fresh if not run.begun])
             if not started:
                 return
-            _advance(env, actor, live, max_steps)
+            advance(env, decide, live, max_steps)
             ended, live = [run for run in live if run.outcome], [run for run in live if not run.outcome]
             env.release([run.session for run in ended])
             for run in ended:
@@ -87,7 +108,7 @@ def run_episodes(
                     steps=run.steps,
                     outcome=outcome,
                     environment=env.name,
-                    actor=actor.name,
+                    actor=name,
                     simulated=env.simulated,
                     error=run.error,
                 )
@@ -95,30 +116,29 @@ def run_episodes(
         env.release([run.session for run in live])
 
 
-def _fail(runs: list[_Running], outage: Outage) -> None:
+def _fail(runs: list[Running], outage: Outage) -> None:
     for run in runs:
         run.outcome, run.error = "errored", str(outage)
 
 
-def _start(env: Environment, runs: list[_Running]) -> list[_Running]:
+def start(env: Environment, runs: list[Running]) -> list[Running]:
     try:
         starts = env.reset([run.task for run in runs], [run.seed for run in runs]) if runs else []
     except Outage as outage:
         _fail(runs, outage)
         return []
     for run, (session, first) in zip(runs, starts, strict=True):
-        run.task = replace(run.task, opening=first.observation)
+        run.task, run.begun = replace(run.task, opening=first.observation), True
         run.session, run.actions, run.outcome, run.error = session, first.actions, first.outcome, first.error
     return runs
 
 
-def _advance(env: Environment, actor: Actor, live: list[_Running], max_steps: int) -> None:
+def advance(env: Environment, decide: Decide, live: list[Running], max_steps: int) -> None:
     runs = [run for run in live if not run.outcome]
     if not runs:
         return
     try:
-        actions = actor.act([run.view() for run in runs])
-        require_answers(actions, Action, len(runs), actor)
+        actions = decide(runs)
         for run, action in zip(runs, actions, strict=True):
             if action.error:
                 _fail([run], Outage(action.error))

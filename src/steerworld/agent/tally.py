@@ -20,6 +20,10 @@ class Tally:
 
     def add(self, episode: Episode) -> Episode:
         self.outcomes[episode.outcome] += 1
+        self.add_steps(episode)
+        return episode
+
+    def add_steps(self, episode: Episode) -> None:
         if episode.simulated:
             self.simulated_steps += len(episode.steps)
         else:
@@ -28,7 +32,6 @@ class Tally:
             self._statuses[review.status] += 1
             for verdict in review.verdicts:
                 self._checks[verdict.check][verdict.result] += 1
-        return episode
 
     @property
     def scored(self) -> int:

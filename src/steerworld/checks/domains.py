@@ -6,14 +6,16 @@ from typing import Literal
 
 from steerworld.checks.generic import generic_checks
 from steerworld.checks.house_ledger import HouseLedger
+from steerworld.checks.house_seen import SeenHouse
 from steerworld.checks.ledger import Ledger, Reading
 from steerworld.core.errors import SteerworldError, require, unknown
-from steerworld.core.types import Episode, Prediction, Task, Turn, Verdict
+from steerworld.core.types import Episode, Prediction, Task, Turn, Verdict, View
 
 Checks = Literal["all", "generic", "none"]
 StepKind = Literal["failing", "revealing", "state_changing", "other"]
 
 _LEDGERS = {"house": HouseLedger}
+_SEEN_LEDGERS = {"house": SeenHouse}
 
 
 def open_ledger(task: Task) -> Ledger:
@@ -29,6 +31,14 @@ def open_ledger(task: Task) -> Ledger:
         raise SteerworldError(
             f"Task {task.id!r} has no valid {task.domain} state and goal ({cause}); see docs/formats.md."
         ) from error
+
+
+def seen_ledger(domain: str, view: View) -> Ledger:
+    """A ledger of only what the agent has been shown."""
+    ledger = _SEEN_LEDGERS[domain](view.spec, view.opening) if domain in _SEEN_LEDGERS else Ledger()
+    for step in view.steps:
+        ledger.record(step.observation)
+    return ledger
 
 
 def judge(ledger: Ledger, action: str, prediction: Prediction, checks: Checks = "all") -> tuple[Verdict, ...]:

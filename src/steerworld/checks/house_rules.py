@@ -4,7 +4,7 @@ Each can only object to something that an observation says happened. None says w
 wrong "Nothing happens." gets past them all: it changes no fact and can earn no reward.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from steerworld.checks.house_text import TREATMENTS, Sentence, read_command, read_sentence
@@ -56,15 +56,20 @@ _INVARIANTS: dict[str, tuple[Callable[[_Values, Sentence], bool | None], str]] =
 }
 
 
-def house_rules(values: _Values, action: str, observation: str) -> list[Verdict]:
+def house_rules(values: _Values, action: str, observation: str, names: Collection[str] = _INVARIANTS) -> list[Verdict]:
+    """`names` are the invariants for which `values` knows enough."""
     said = read_sentence(observation)
     if said is None or said.verb == "refused":
-        return [Verdict(check=name, result="unknown") for name in ("asked", *_INVARIANTS)]
+        return [Verdict(check=name, result="unknown") for name in ("asked", *names)]
     same_receptacle = said.parts.get("seen", said.receptacle) == said.receptacle
     asked = same_receptacle and read_command(action) == (said.verb, said.subjects)
     return [
         _verdict("asked", asked, "it reports something that the action did not ask for"),
-        *(_verdict(name, holds(values, said), reason) for name, (holds, reason) in _INVARIANTS.items()),
+        *(
+            _verdict(name, holds(values, said), reason)
+            for name, (holds, reason) in _INVARIANTS.items()
+            if name in names
+        ),
     ]
 
 

@@ -6,31 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
 import steerworld as sw
 from steerworld.cli import options as o
+from steerworld.cli.agents import agent_app
 from steerworld.cli.output import complain, print_json, print_table, printable, report, report_demo
 from steerworld.cli.playing import show_episode, typed_actions
-from steerworld.core.errors import Outage, SteerworldError, require, unknown
+from steerworld.core.errors import Outage, SteerworldError, require
 
-_MODEL = "a run folder, a Hugging Face name or folder, or an endpoint's URL"
-
-
-def _group(description: str) -> Typer:
-    return Typer(
-        help=description,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-
-
-app = _group("Turn agent trajectories into a checked text world model, and train agents inside it.")
-world_app = _group("Train and score world models.")
-agent_app = _group("Clone, train and score agents.")
-env_app = _group("See which environments are ready, and their tasks.")
+app = o.group("Turn agent trajectories into a checked text world model, and train agents inside it.")
+world_app = o.group("Train and score world models.")
+env_app = o.group("See which environments are ready, and their tasks.")
 for _name, _commands in (("world", world_app), ("agent", agent_app), ("env", env_app)):
     app.add_typer(_commands, name=_name)
 
@@ -80,7 +67,7 @@ def collect(
     episodes: Annotated[int | None, Option(help="How many to play; 100 by default.")] = None,
     actor: Annotated[str | None, Option(metavar="NAME", help="expert, noisy, near-miss or policy.")] = None,
     agent: Annotated[
-        str | None, Option(metavar="MODEL", help=f"The agent to play, or to stray from: {_MODEL}.")
+        str | None, Option(metavar="MODEL", help=f"The agent to play, or to stray from: {o.MODEL}.")
     ] = None,
     noise: Annotated[float | None, Option(help="The share of steps at which the actor strays.")] = None,
     temperature: Annotated[float | None, Option(help="The agent's; 1 by default, and 0 is greedy.")] = None,
@@ -192,7 +179,7 @@ def world_train(
 
 @world_app.command("eval")
 def world_eval(
-    name: Annotated[str, Argument(metavar="MODEL", help=f"The world: {_MODEL}.")],
+    name: Annotated[str, Argument(metavar="MODEL", help=f"The world: {o.MODEL}.")],
     data: Annotated[list[Path], Option(metavar="FILE", help="Real episodes that it was not trained on.")],
     mistakes: Annotated[int, Option(metavar="N", help="Show up to this many wrong answers.")] = 0,
     examples: o.Examples = None,
@@ -205,118 +192,6 @@ def world_eval(
     world = choices.world(name, examples)
     choices.apply(_NoSettings())
     report(sw.evaluate_world(world, data, mistakes=mistakes), as_json)
-
-
-@agent_app.command("clone")
-def agent_clone(
-    files: o.Files,
-    out: o.RunFolder,
-    model: o.ModelName = None,
-    lora: o.Lora = None,
-    thinking: o.Thinking = None,
-    list_actions: o.ListActions = None,
-    steps: o.Steps = None,
-    minutes: o.Minutes = None,
-    seed: o.Seed = None,
-    config: o.Config = None,
-    assignments: o.Assignments = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.AsJson = False,
-) -> None:
-    """Train an agent to imitate successful episodes."""
-    choices = o.Choices(
-        config,
-        assignments,
-        model=model,
-        lora_rank=lora,
-        thinking=thinking,
-        list_actions=list_actions,
-        steps=steps,
-        minutes=minutes,
-        seed=seed,
-    )
-    report(sw.clone_agent(files, out, choices.apply(sw.CloneSettings()), overwrite=overwrite), as_json)
-
-
-@agent_app.command("train")
-def agent_train(
-    env: o.Env,
-    out: o.RunFolder,
-    algorithm: Annotated[str, Option(metavar="NAME", help="grpo.")] = "grpo",
-    world: o.WorldName = None,
-    examples: o.Examples = None,
-    init: Annotated[
-        str | None, Option(metavar="MODEL", help="The agent to start from: a run folder or Hugging Face name.")
-    ] = None,
-    lora: o.Lora = None,
-    thinking: o.Thinking = None,
-    list_actions: o.ListActions = None,
-    restrict_actions: o.RestrictActions = None,
-    iterations: Annotated[int | None, Option(help="Rounds of playing and updating.")] = None,
-    kl: Annotated[float | None, Option(help="The weight of the KL divergence from the start.")] = None,
-    revisit: Annotated[float | None, Option(help="The share of tasks taken from those whose outcomes vary.")] = None,
-    refresh_rounds: Annotated[int | None, Option(help="Times to retrain the world on real play; 0 by default.")] = None,
-    refresh_episodes: Annotated[int | None, Option(help="Real episodes in each refresh round.")] = None,
-    world_data: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="The world's training data, if it has moved.")
-    ] = None,
-    split: o.Split = None,
-    max_steps: o.MaxSteps = None,
-    seed: o.Seed = None,
-    config: o.Config = None,
-    assignments: o.Assignments = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.AsJson = False,
-) -> None:
-    """Train an agent by reinforcement learning, for real or in a world."""
-    if algorithm != "grpo":
-        raise unknown("algorithm", algorithm, ["grpo"])
-    choices = o.Choices(
-        config,
-        assignments,
-        lora_rank=lora,
-        iterations=iterations,
-        kl=kl,
-        revisit=revisit,
-        split=split,
-        max_steps=max_steps,
-        seed=seed,
-    )
-    refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
-    how = choices.agent(thinking, list_actions, restrict_actions)
-    source, settings = choices.environment(env, world, examples), choices.apply(sw.GrpoSettings())
-    summary = sw.train_agent(
-        source, out, settings, init=init, agent=how, refresh=refresh, world_data=world_data, overwrite=overwrite
-    )
-    report(summary, as_json)
-
-
-@agent_app.command("eval")
-def agent_eval(
-    name: Annotated[str, Argument(metavar="MODEL", help=f"The agent: {_MODEL}.")],
-    env: o.Env,
-    split: o.Split = None,
-    tasks: Annotated[int | None, Option(help="Play a random sample of this many tasks.")] = None,
-    variations: Annotated[bool | None, Option(help="Also play the tasks reworded and renumbered, by default.")] = None,
-    temperature: o.Temperature = 0.0,
-    thinking: o.Thinking = None,
-    list_actions: o.ListActions = None,
-    restrict_actions: o.RestrictActions = None,
-    world: o.WorldName = None,
-    examples: o.Examples = None,
-    max_steps: o.MaxSteps = None,
-    seed: o.Seed = None,
-    config: o.Config = None,
-    assignments: o.Assignments = None,
-    as_json: o.AsJson = False,
-) -> None:
-    """Measure an agent's success, its variety and its brittleness."""
-    choices = o.Choices(
-        config, assignments, split=split, tasks=tasks, variations=variations, max_steps=max_steps, seed=seed
-    )
-    how = choices.agent(thinking, list_actions, restrict_actions)
-    source, settings = choices.environment(env, world, examples), choices.apply(sw.EvalSettings())
-    report(sw.evaluate_agent(sw.load_agent(name, how, temperature=temperature), source, settings), as_json)
 
 
 @env_app.command("list")

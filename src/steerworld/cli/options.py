@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 import steerworld
 from steerworld.core.errors import SteerworldError, require
@@ -14,6 +14,7 @@ from steerworld.core.records import merge, updated
 from steerworld.core.types import Json
 
 T = TypeVar("T")
+MODEL = "a run folder, a Hugging Face name or folder, or an endpoint's URL"
 
 Env = Annotated[str, Argument(metavar="ENV", help="A name from `steerworld env list`, or an episode file.")]
 Files = Annotated[list[Path], Argument(metavar="FILE", help="Episode files.")]
@@ -42,6 +43,16 @@ ModelName = Annotated[str | None, Option("--model", metavar="NAME", help="compac
 Temperature = Annotated[float, Option(help="The agent's sampling temperature; 0 is greedy.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished result.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON on standard output.")]
+
+
+def group(description: str) -> Typer:
+    return Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
 
 
 def _value(text: str) -> Json:

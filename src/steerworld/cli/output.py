@@ -17,6 +17,10 @@ _GRIDS = {
     "by_kind": "By kind of step",
     "held_out": "Held out",
     "checks": "Checks on first tries",
+    "choice": "Choosing among candidates",
+    "ranking": "Ranking, by successor and margin",
+    "predictions": "Predictions",
+    "offline": "After one offline epoch",
 }
 _LISTINGS = {"false_wins": "False win", "mistakes": "Mistake"}
 _VARIATIONS = ("reworded", "renumbered")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
 
-def wilson_interval(successes: int, trials: int) -> list[float]:
+def wilson_interval(successes: float, trials: int) -> list[float]:
     centre = (successes + _Z**2 / 2) / (trials + _Z**2)
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
     return [max(0.0, centre - half), min(1.0, centre + half)]
@@ -21,3 +21,9 @@ def paired_interval(differences: Sequence[int]) -> list[float]:
     count, net, changed = len(differences) + 2, sum(differences), sum(map(abs, differences)) + 1
     mean, half = net / count, _Z * math.sqrt(changed - net**2 / count) / count
     return [max(-1.0, mean - half), min(1.0, mean + half)]
+
+
+def mean_interval(values: Sequence[float]) -> list[float]:
+    """For the mean of many task-by-task figures, by the normal approximation."""
+    mean, half = statistics.fmean(values), _Z * statistics.stdev(values) / math.sqrt(len(values))
+    return [mean - half, mean + half]

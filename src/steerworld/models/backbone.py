@@ -43,6 +43,8 @@ class Backbone(nn.Module, ABC):
     source: str | None = None
     """The hub name or the folder of the checkpoint that it began as, or that it adapts."""
     is_adapter = False
+    width: int
+    """The size of its hidden states."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,6 +54,10 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def forward(self, layouts: Sequence[Layout]) -> Tensor:
         """Log-probabilities [outputs, vocabulary] at each layout's outputs, in order."""
+
+    @abstractmethod
+    def states(self, layouts: Sequence[Layout]) -> Tensor:
+        """The last hidden states [outputs, width], from which `forward` would go on to the log-probabilities."""
 
     @abstractmethod
     def extend(self, layouts: Sequence[Layout], caches: Sequence[Cache]) -> tuple[Tensor, list[Cache]]:

@@ -26,6 +26,12 @@ class EpisodeCaches:
         """The next prompt may go on from the answer, from the prompt alone, or from further back."""
         self._caches[key] = (self._caches[key][0], row.prompted or row.cache, row.cache)
 
+    def fork(self, key: EpisodeKey) -> EpisodeKey:
+        """A key that has this one's caches as they stand, and keeps them when this one moves on."""
+        twin = EpisodeKey()
+        self._caches[twin] = self._caches.get(key, (Cache(),))
+        return twin
+
     def prepare(self, keys: Sequence[EpisodeKey], prompts: Sequence[Tokens]) -> list[Cache]:
         """A cache for the beginning of each prompt. The rest, at least one token, is for the decoder's first pass.
 

@@ -7,7 +7,7 @@ What differs from a stock transformer, all for that purpose:
 - half of each head left unrotated, so that a match does not fade with distance;
 - a copy head, mixed with the vocabulary softmax by a gate.
 
-The tokens of a batch lie end to end with no padding, and only attention goes row by row. The last layer is computed
+The tokens of a batch lie end to end with no padding, and only attention goes group by group. The last layer is computed
 only where log-probabilities are wanted.
 """
 
@@ -23,7 +23,8 @@ from torch.nn import functional as F
 from steerworld.core.errors import require
 from steerworld.core.records import check_types, require_range
 from steerworld.models.backbone import Backbone, Cache
-from steerworld.models.compact_batch import TAPS, Batch, Shape
+from steerworld.models.compact_batch import TAPS, Batch
+from steerworld.models.compact_store import Shape
 from steerworld.models.layout import Layout
 
 WEIGHTS = "weights.safetensors"
@@ -103,7 +104,7 @@ class Compact(Backbone):
     def __init__(self, settings: CompactSettings, vocabulary: int) -> None:
         super().__init__()
         width, head, copy = settings.width, settings.width // settings.heads, settings.width // 2
-        self.settings = settings
+        self.settings, self.width = settings, width
         self._shape = Shape(settings.layers, settings.heads, head, copy)
         self.embedding = nn.Embedding(vocabulary, width)
         self.layers = nn.ModuleList(_Layer(width, settings.heads) for _ in range(settings.layers))
@@ -119,17 +120,22 @@ class Compact(Backbone):
     def forward(self, layouts: Sequence[Layout]) -> Tensor:
         return self._run(Batch(layouts, None, self._shape))
 
+    def states(self, layouts: Sequence[Layout]) -> Tensor:
+        return self._run(Batch(layouts, None, self._shape), states=True)
+
     @torch.inference_mode()
     def extend(self, layouts: Sequence[Layout], caches: Sequence[Cache]) -> tuple[Tensor, list[Cache]]:
         batch = Batch(layouts, caches, self._shape)
-        return self._run(batch), batch.new_caches()
+        return batch.results(self._run(batch))
 
-    def _run(self, batch: Batch) -> Tensor:
+    def _run(self, batch: Batch, *, states: bool = False) -> Tensor:
         angles = (batch.positions[:, None] * self.frequencies)[:, None, None]
         turn = torch.complex(angles.cos(), angles.sin())
         x = self.embedding(batch.tokens)
         for layer in self.layers[:-1]:
             x = layer(x, batch, turn, last=False)
+        if states:
+            return _norm(self.layers[-1](x, batch, turn, last=True))
         keys = _norm(self.copy_key(_norm(x), batch))
         x = _norm(self.layers[-1](x, batch, turn, last=True))
         copied = batch.copy(_norm(self.copy_query(x)) * _SCALE, keys, self.head.out_features)

@@ -97,6 +97,20 @@ def _choice(row: Generation, stops: Collection[int]) -> Allowed:
     return None
 
 
+def _read_pending(backbone: Backbone, rows: Sequence[Generation]) -> tuple[Tensor, list[Cache]]:
+    """Samples of one prompt are computed once for as long as they write the same tokens."""
+    keys = [(id(row.cache), *row.pending) for row in rows]
+    distinct = dict(zip(keys, rows, strict=True))
+    layouts = [Layout(row.pending) for row in distinct.values()]
+    for layout in layouts:
+        layout.outputs = [len(layout) - 1]
+    logprobs, caches = backbone.extend(layouts, [row.cache for row in distinct.values()])
+    if len(distinct) == len(rows):
+        return logprobs, caches
+    places = {key: place for place, key in enumerate(distinct)}
+    return logprobs[[places[key] for key in keys]], [caches[places[key]] for key in keys]
+
+
 def generate(
     backbone: Backbone, rows: Sequence[Generation], stops: Collection[int], banned: Sequence[int] = ()
 ) -> None:
@@ -106,10 +120,7 @@ def generate(
         allowed = [choice for row, choice in zip(rows, choices, strict=True) if not row.is_done(stops)]
         if not (rows := [row for row in rows if not row.is_done(stops)]):
             return
-        layouts = [Layout(row.pending) for row in rows]
-        for layout in layouts:
-            layout.outputs = [len(layout) - 1]
-        logprobs, caches = backbone.extend(layouts, [row.cache for row in rows])
+        logprobs, caches = _read_pending(backbone, rows)
         logprobs = restricted(without(logprobs, banned), allowed)
         drawn = sample(logprobs, [row.temperature for row in rows], [row.rng.random() for row in rows])
         for row, cache, token, logprob in zip(rows, caches, *drawn, strict=True):

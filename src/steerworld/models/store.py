@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike, check_version, read_json, staged, write_json
@@ -20,10 +20,11 @@ from steerworld.models.tokenizer import PhraseTokenizer, Tokenizer
 from steerworld.models.uses import WHOLE, Tuning, Use, is_endpoint, is_hub_name
 
 T = TypeVar("T")
-Role = Literal["world", "agent"]
-_USES: dict[Role, Use | None] = {"agent": "agent", "world": None}
+Role = Literal["world", "agent", "critic"]
+_USES: dict[Role, Use | None] = {"agent": "agent", "critic": "agent", "world": None}
 _VERSION = 2
 _MANIFEST = "steerworld.json"
+HEAD = "head.safetensors"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Model:
     def within(self, context: int) -> int:
         """That context, or the longest that the network was built for if that is shorter."""
         return min(context, self.backbone.longest or context)
+
+    def copy(self) -> "Model":
+        return Model(self.backbone.copy(), self.tokenizer)
 
 
 def new_model(
@@ -72,7 +76,7 @@ def _require_whole(tuning: Tuning | None) -> None:
 def _source(name: str) -> str:
     """The hub name or the folder to open."""
     require(not is_endpoint(name), "An endpoint cannot be trained; give a Hugging Face name or folder.")
-    folder = _stored_in(name) or Path(name).expanduser()
+    folder = stored_in(name) or Path(name).expanduser()
     require(folder.is_dir() or is_hub_name(name, bare=True), f"There is no folder {name}; check the path.")
     require(not (folder / WEIGHTS).is_file(), f"{name} holds a compact model; give `compact` to train a new one.")
     return str(folder)
@@ -86,9 +90,11 @@ def _pretrained(name: str, use: Use | None, tuning: Tuning | None, seed: int) ->
         return Model(*open_pretrained(source, use, tuning))
 
 
-def save_model(folder: Path, model: Model, role: Role, config: object) -> None:
+def save_model(folder: Path, model: Model, role: Role, config: object, head: torch.nn.Module | None = None) -> None:
     with staged(folder) as temporary:
         temporary.mkdir()
+        if head:
+            save_file(head.state_dict(), temporary / HEAD)
         model.backbone.save(temporary)
         model.tokenizer.save(temporary)
         compact = to_plain(model.backbone.settings) if isinstance(model.backbone, Compact) else None
@@ -96,7 +102,7 @@ def save_model(folder: Path, model: Model, role: Role, config: object) -> None:
         write_json(temporary / _MANIFEST, manifest)
 
 
-def _stored_in(path: PathLike) -> Path | None:
+def stored_in(path: PathLike) -> Path | None:
     root = Path(path).expanduser()
     return next((place for place in (root / "model", root) if (place / _MANIFEST).is_file()), None)
 
@@ -118,7 +124,7 @@ def load_model(
     A Hugging Face name or folder is opened too, and has no config.
     """
     require(isinstance(path, str | os.PathLike), f"The {role} must be a folder, a name or a URL, not {path!r:.60}.")
-    root, folder, use = Path(path).expanduser(), _stored_in(path), _USES[role]
+    root, folder, use = Path(path).expanduser(), stored_in(path), _USES[role]
     if folder is None:
         named = isinstance(path, str) and is_hub_name(path)
         if named or any((root / name).is_file() for name in ("config.json", "adapter_config.json")):

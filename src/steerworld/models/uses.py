@@ -17,6 +17,7 @@ class Tuning(NamedTuple):
 
     rank: int = 0
     alpha: int | None = None
+    checkpointing: bool = False
 
 
 WHOLE = Tuning()
@@ -28,6 +29,8 @@ class LoraSettings:
     """Above 0, a pretrained model is trained through an adapter of this rank."""
     lora_alpha: int | None = None
     """The default is twice the rank."""
+    gradient_checkpointing: bool = False
+    """A pretrained model computes each layer again in the backward pass, to save memory."""
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -37,7 +40,7 @@ class LoraSettings:
 
     @property
     def _tuning(self) -> Tuning:
-        return Tuning(self.lora_rank, self.lora_alpha)
+        return Tuning(self.lora_rank, self.lora_alpha, self.gradient_checkpointing)
 
 
 def is_endpoint(name: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from steerworld.core.errors import require
 from steerworld.models.backbone import Backbone
@@ -30,10 +30,11 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class Optimiser:
-    def __init__(self, backbone: Backbone, learning_rate: float) -> None:
+    def __init__(self, backbone: Backbone, learning_rate: float, head: nn.Module | None = None) -> None:
         self._backbone, self._rate = backbone, learning_rate
+        self._trained = nn.ModuleList([backbone, *filter(None, [head])])
         self._matrices: dict[torch.Size, list[Tensor]] = {}
-        boosted: dict[int, list[Tensor]] = {}
+        boosted: dict[int, list[Tensor]] = {1: list(head.parameters())} if head else {}
         compact = isinstance(backbone, Compact)
         for name, weight in backbone.named_parameters():
             if compact and name.startswith("layers.") and name.endswith(".weight"):
@@ -47,7 +48,7 @@ class Optimiser:
     @torch.no_grad()
     def step(self, scale: float = 1.0) -> float:
         """Applies and clears the gradients at `scale` times the learning rate, and returns their norm."""
-        norm = float(torch.nn.utils.clip_grad_norm_(self._backbone.parameters(), 1.0))
+        norm = float(torch.nn.utils.clip_grad_norm_(self._trained.parameters(), 1.0))
         require(math.isfinite(norm), "The gradient is not finite, so training stopped; lower learning_rate.")
         for group in self._adam.param_groups:
             group["lr"] = self._rate * scale * group["boost"]
@@ -58,7 +59,7 @@ class Optimiser:
             updates = orthogonalise(gradients.lerp_(momentum, _MOMENTUM))
             for weight, update in zip(weights, updates, strict=True):
                 weight.sub_(update, alpha=self._rate * scale * max(1, shape[0] / shape[1]) ** 0.5)
-        self._backbone.zero_grad()
+        self._trained.zero_grad()
         self._backbone.version += 1
         return norm
 

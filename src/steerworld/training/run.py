@@ -13,9 +13,11 @@ from steerworld.core.files import PathLike, staged, write_json
 from steerworld.core.records import to_plain
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
+from steerworld.models.store import stored_in
 
 _VERSION = 1
 _CHECKPOINT_EVERY = 120.0
+CRITIC = "critic"
 _RESULTS = ("summary.json", "model")
 _PARTS = ("metrics.jsonl", "samples.jsonl", "checkpoint")
 
@@ -58,9 +60,18 @@ class Run:
             save(self.folder / "checkpoint")
             self._saved = time.monotonic()
 
-    def finish(self, summary: dict[str, Json], save: Callable[[Path], None] | None = None) -> dict[str, Json]:
+    def finish(
+        self,
+        summary: dict[str, Json],
+        save: Callable[[Path], None] | None = None,
+        save_others: Callable[[Path], None] | None = None,
+    ) -> dict[str, Json]:
         if save:
+            if stored_in(self.folder / CRITIC):
+                shutil.rmtree(self.folder / CRITIC)  # It belongs to the model that is being replaced.
             save(self.folder / "model")
+        if save_others:
+            save_others(self.folder)
         summary = summary | {"seconds": round(self.seconds, 1)}
         write_json(self.folder / "summary.json", summary)
         shutil.rmtree(self.folder / "checkpoint", ignore_errors=True)

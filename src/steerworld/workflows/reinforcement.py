@@ -1,14 +1,19 @@
 """Reinforcement learning, from an environment and a starting agent to a run folder."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from steerworld.agent.critic import Critic
 from steerworld.agent.grpo import GrpoSettings, train_grpo
 from steerworld.agent.loading import AgentSettings, open_policy
+from steerworld.agent.online_world import WORLD, OnlineWorld
 from steerworld.agent.policy import Policy
+from steerworld.agent.ppo import Ppo, PpoSettings
 from steerworld.agent.scripts import PolicyConfig
+from steerworld.agent.wm_ppo import WmPpo, WmPpoSettings
 from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
@@ -19,14 +24,16 @@ from steerworld.data.sources import Sources
 from steerworld.models.compact import CompactSettings
 from steerworld.models.prompts import spec_parts
 from steerworld.models.store import new_model, require_apart
-from steerworld.training.run import Run, check_free
+from steerworld.training.run import CRITIC, Run, check_free
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.refreshing import PARTS, Refresher, RefreshSettings
 from steerworld.world.model import WorldModel
 from steerworld.world.simulator import Simulator
 
+Algorithm = GrpoSettings | PpoSettings
 
-def _untrained(env: Environment, task_ids: Sequence[str], settings: GrpoSettings, agent: AgentSettings) -> Policy:
+
+def _untrained(env: Environment, task_ids: Sequence[str], settings: Algorithm, agent: AgentSettings) -> Policy:
     tasks = [env.task(task_id) for task_id in task_ids[:500]]
     texts = [text for task in tasks for text in (task.opening, *spec_parts(task.spec.for_agent()).values())]
     model = new_model("compact", CompactSettings(), texts, settings.seed, "agent", settings._tuning)
@@ -36,54 +43,56 @@ def _untrained(env: Environment, task_ids: Sequence[str], settings: GrpoSettings
     return Policy(model, agent._over(PolicyConfig(context=2048, max_tokens=16)))
 
 
+def _require_elsewhere(world: PathLike, out: Path) -> None:
+    taken = Path(world).expanduser().resolve() in [(out / name).resolve() for name in ("", "model", "checkpoint")]
+    require(not taken, f"{out} holds the world that this run uses; choose another folder for the agent.")
+
+
 def _require_trainable(simulator: Simulator, task_ids: Sequence[str], out: Path) -> None:
     require_goals(map(simulator.task, task_ids[:1]))
     if isinstance(world := simulator._world, WorldModel) and world._source:
-        home = Path(world._source).expanduser().resolve()
-        taken = home in (out.resolve(), (out / "model").resolve(), (out / "checkpoint").resolve())
-        require(not taken, f"{out} holds the world that this run uses; choose another folder for the agent.")
+        _require_elsewhere(world._source, out)
 
 
-def train_agent(
-    env: PathLike | Environment,
-    out: PathLike,
-    settings: GrpoSettings | None = None,
-    *,
-    init: PathLike | None = None,
-    agent: AgentSettings | None = None,
-    task_ids: Sequence[str] | None = None,
-    refresh: RefreshSettings | None = None,
-    world_data: Sources | None = None,
-    overwrite: bool = False,
+def _parts(settings: Algorithm, refresh: RefreshSettings) -> tuple[str, ...]:
+    """What the run writes beside the agent."""
+    if isinstance(settings, PpoSettings):
+        return (CRITIC, WORLD) if isinstance(settings, WmPpoSettings) else (CRITIC,)
+    return PARTS if refresh.rounds else ()
+
+
+def _require_suited(
+    env: Environment, settings: Algorithm, world: PathLike | None, refresh: RefreshSettings, data: Sources | None
+) -> None:
+    require(
+        isinstance(settings, Algorithm),
+        f"settings must be a GrpoSettings, PpoSettings or WmPpoSettings, not {settings!r:.60}.",
+    )
+    advised = isinstance(settings, WmPpoSettings)
+    require(not (advised and env.simulated), "WM-PPO plays real episodes; give the real environment, and `world`.")
+    require(advised or world is None, "`world` is WM-PPO's; to train inside a world, give a Simulator as `env`.")
+    require(isinstance(settings, GrpoSettings) or not refresh.rounds, "Only GRPO refreshes a world; leave that out.")
+    require(isinstance(env, Simulator) or not refresh.rounds, "There is no world to refresh; add --world DIR.")
+    require(bool(refresh.rounds) or data is None, "The world's data is only for refreshing; add refresh rounds.")
+
+
+def _warn(summary: dict[str, Json], message: str) -> None:
+    summary["warnings"].append(message)
+    warnings.warn(message, stacklevel=4)
+
+
+def _run_grpo(
+    env: Environment,
+    policy: Policy,
+    ids: Sequence[str],
+    settings: GrpoSettings,
+    folder: Path,
+    inputs: dict[str, Json],
+    refresh: RefreshSettings,
+    world_data: Sources | None,
 ) -> dict[str, Json]:
-    """Trains the agent in `init` with GRPO into the run folder `out`. Pass a `Simulator` to train inside a world.
-
-    `init` may be a Hugging Face name or folder too, and `agent` changes how it is prompted and decoded.
-    `task_ids` takes the place of the split in `settings`. A `refresh` trains the world on its first data too, which
-    is `world_data`, or else the files that the world's run folder names.
-    """
-    settings, refresh, source = settings or GrpoSettings(), refresh or RefreshSettings(), make_env(env)
-    folder = check_free(out, overwrite, PARTS if refresh.rounds else ())
-    require(isinstance(source, Simulator) or not refresh.rounds, "There is no world to refresh; add --world DIR.")
-    require(bool(refresh.rounds) or world_data is None, "The world's data is only for refreshing; add refresh rounds.")
-    ids = source.task_ids(settings.split) if task_ids is None else task_ids
-    if isinstance(source, Simulator):
-        _require_trainable(source, ids, folder)
-    agent = agent or AgentSettings()
-    if init is None:
-        policy = _untrained(source, ids, settings, agent)
-    else:
-        policy = open_policy(init, agent, tuning=settings._tuning, seed=settings.seed)
-    require_apart(policy._model.backbone, folder)
-    simulator = source._describe() if isinstance(source, Simulator) else None
-    inputs = {
-        "environment": source.name,
-        "init": init and str(init),
-        "agent": to_plain(policy._config),
-        "simulator": simulator,
-    }
-    if refresh.rounds and isinstance(source, Simulator):
-        refresher = Refresher(source, ids, refresh, settings, world_data)
+    if refresh.rounds and isinstance(env, Simulator):
+        refresher = Refresher(env, ids, refresh, settings, world_data)
         run = Run(folder, "agent train", settings, inputs | {"refresh": to_plain(refresh)})
         hook = partial(refresher.before_iteration, folder=folder)
         summary = train_grpo(refresher.simulator, policy, ids, settings, run, hook)
@@ -91,8 +100,79 @@ def train_agent(
         summary["real_steps"] += sum(one["real_steps"] for one in refresher.rounds)
     else:
         run = Run(folder, "agent train", settings, inputs)
-        summary = train_grpo(source, policy, ids, settings, run)
+        summary = train_grpo(env, policy, ids, settings, run)
     if not summary["updates"]:
-        summary["warnings"].append("No group had differing rewards, so the agent is unchanged; give it a better start.")
-        warnings.warn(summary["warnings"][-1], stacklevel=2)
+        _warn(summary, "No group had differing rewards, so the agent is unchanged; give it a better start.")
     return run.finish(summary, policy._save)
+
+
+def _run_ppo(
+    env: Environment, start: Policy, ids: Sequence[str], settings: PpoSettings, folder: Path, inputs: dict[str, Json]
+) -> dict[str, Json]:
+    policy = Policy(start._model, start._config, settings.temperature)
+    critic = Critic.beside(policy, inputs["init"], settings.gradient_checkpointing) or Critic.new(policy)
+    adviser = None
+    if isinstance(settings, WmPpoSettings):
+        world = OnlineWorld(inputs["world"], policy, settings.world, settings._tuning, settings.seed)
+        require_apart(world.backbone, folder)
+        adviser = WmPpo(policy, critic, world, settings)
+    trainer = Ppo(env, policy, critic, settings, adviser)
+    run = Run(folder, "agent train", settings, inputs | {"algorithm": "wm-ppo" if adviser else "ppo"})
+    summary = trainer.train(ids, run) | (adviser.summary() if adviser else {})
+    if not summary["updates"]:
+        _warn(summary, "The run ended within critic_warm_up, so only the critic has learned.")
+    elif not trainer.rewards_varied:
+        _warn(
+            summary, "Every episode had the same return, so the agent learned nothing of use; give it a better start."
+        )
+    if adviser and not summary["advised_iterations"]:
+        _warn(summary, "The run ended within warm_up, so it was plain PPO.")
+    elif adviser and not summary["open_iterations"]:
+        _warn(summary, "The gate never opened, so this was PPO with branches; see the gate's figures in metrics.jsonl.")
+    return run.finish(summary, policy._save, trainer.save_others)
+
+
+def train_agent(
+    env: PathLike | Environment,
+    out: PathLike,
+    settings: Algorithm | None = None,
+    *,
+    init: PathLike | None = None,
+    agent: AgentSettings | None = None,
+    task_ids: Sequence[str] | None = None,
+    world: PathLike | None = None,
+    refresh: RefreshSettings | None = None,
+    world_data: Sources | None = None,
+    overwrite: bool = False,
+) -> dict[str, Json]:
+    """Trains the agent in `init` into the run folder `out`, by the algorithm whose settings are given, or by GRPO.
+
+    Pass a `Simulator` to train inside a world. WM-PPO always plays for real, and `world` is its model to start from.
+    `init` may be a Hugging Face name or folder too, and `agent` changes how it is prompted and decoded.
+    `task_ids` takes the place of the split in `settings`. A `refresh` trains the world on its first data too, which
+    is `world_data`, or else the files that the world's run folder names.
+    """
+    settings, refresh, source = settings or GrpoSettings(), refresh or RefreshSettings(), make_env(env)
+    _require_suited(source, settings, world, refresh, world_data)
+    folder = check_free(out, overwrite, _parts(settings, refresh))
+    ids = source.task_ids(settings.split) if task_ids is None else task_ids
+    if isinstance(source, Simulator):
+        _require_trainable(source, ids, folder)
+    if world is not None:
+        require(isinstance(world, str | os.PathLike), f"world must be a folder or a name, not {world!r:.60}.")
+        _require_elsewhere(world, folder)
+    agent = agent or AgentSettings()
+    if init is None:
+        policy = _untrained(source, ids, settings, agent)
+    else:
+        policy = open_policy(init, agent, tuning=settings._tuning, seed=settings.seed)
+    require_apart(policy._model.backbone, folder)
+    inputs = {
+        "environment": source.name,
+        "init": init and str(init),
+        "agent": to_plain(policy._config),
+        "simulator": source._describe() if isinstance(source, Simulator) else None,
+    }
+    if isinstance(settings, PpoSettings):
+        return _run_ppo(source, policy, ids, settings, folder, inputs | {"world": world and str(world)})
+    return _run_grpo(source, policy, ids, settings, folder, inputs, refresh, world_data)

@@ -64,6 +64,7 @@ def denoise(model: Model, rows: Sequence[Denoising], how: Unmasking) -> None:
             proposed, confidences = zip(*islice(drawn, len(indices)), strict=True)
             for chosen in _to_commit(confidences, [token in stops for token in proposed], row, how):
                 row.block[indices[chosen]] = proposed[chosen]
+                row.logprobs.append(confidences[chosen])
             row.passes += 1
 
 

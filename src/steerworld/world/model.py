@@ -1,24 +1,26 @@
 """A trained world model behind the text protocol."""
 
 import hashlib
+import math
 import random
 import warnings
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from steerworld.core.errors import require
 from steerworld.core.protocols import World, require_queries
 from steerworld.core.records import check_types, require_range
-from steerworld.core.types import Prediction, Query
+from steerworld.core.types import Outcome, Prediction, Query
 from steerworld.models.backbone import Cache, Convention
 from steerworld.models.caches import EpisodeCaches
 from steerworld.models.generation import generate
 from steerworld.models.store import Model, save_model
 from steerworld.models.windows import Tokens
 from steerworld.world.denoising import Denoising, Unmasking, denoise
+from steerworld.world.endings import untagged
 from steerworld.world.infilling import infill
 from steerworld.world.prompting import Prompter
 from steerworld.world.rendering import WorldConfig, renderer_for
@@ -56,6 +58,13 @@ class DecodeSettings:
             warnings.warn(f"This world was not trained on blocks of {size}, only of {sizes}.", stacklevel=4)
 
 
+class Forecast(NamedTuple):
+    prediction: Prediction
+    ending: Outcome | None
+    odds: float
+    """The product of its tokens' probabilities as they were written. Verified decoding does not keep them."""
+
+
 class WorldModel(World):
     def __init__(
         self,
@@ -73,7 +82,7 @@ class WorldModel(World):
         self._renderer = renderer_for(model.tokenizer, config, prompter)
         aligned = model.backbone.convention.attention == "block-causal"
         self._caches = EpisodeCaches(model.backbone, self._block_size if aligned else 1)
-        self._greedy: dict[tuple[int, bytes], Prediction] = {}
+        self._greedy: dict[tuple[int, bytes], Forecast] = {}
 
     def __repr__(self) -> str:
         return f"WorldModel({self._source!r}, {self._decoding})"
@@ -87,12 +96,14 @@ class WorldModel(World):
         save_model(folder, self._model, "world", self._config)
 
     def _copy(self) -> "WorldModel":
-        model = Model(self._model.backbone.copy(), self._model.tokenizer)
-        return WorldModel(model, self._config, self._decoding, self._source)
+        return WorldModel(self._model.copy(), self._config, self._decoding, self._source)
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
-        """Greedy answers are remembered by prompt, since the members of a group often ask the same thing."""
         require_queries(queries)
+        return [forecast.prediction for forecast in self._forecast(queries)]
+
+    def _forecast(self, queries: Sequence[Query]) -> list[Forecast]:
+        """Greedy answers are remembered by prompt, since the members of a group often ask the same thing."""
         if len(self._greedy) > _REMEMBERED:
             self._greedy.clear()
         prompts = [self._renderer.prompt(query) for query in queries]
@@ -106,7 +117,7 @@ class WorldModel(World):
         self._greedy.update((key, answer) for key, answer in fresh.items() if not isinstance(key, int))
         return [fresh[key] if isinstance(key, int) else self._greedy[key] for key in keys]
 
-    def _write(self, queries: list[Query], prompts: list[Tokens]) -> list[Prediction]:
+    def _write(self, queries: list[Query], prompts: list[Tokens]) -> list[Forecast]:
         require(
             self.infills or not any(map(_pins, queries)),
             "An autoregressive world cannot keep pinned text; train one with the diffusion objective.",
@@ -125,9 +136,14 @@ class WorldModel(World):
         infill(model, [job for job in zip(rows, queries, strict=True) if _pins(job[1])], self._config, how)
         for query, row in zip(queries, rows, strict=True):
             self._caches.keep(query.key, row)
-        return [
-            Prediction(text=tokenizer.decode(row.tokens), complete=row.tokens[-1] in tokenizer.stops) for row in rows
-        ]
+        return [self._read(row) for row in rows]
+
+    def _read(self, row: Denoising) -> Forecast:
+        tokenizer = self._model.tokenizer
+        written = tokenizer.decode(row.tokens)
+        text, ending = untagged(written) if self._config.endings else (written, None)
+        prediction = Prediction(text=text, complete=row.tokens[-1] in tokenizer.stops)
+        return Forecast(prediction, ending, math.exp(sum(row.logprobs)))
 
     def _row(self, query: Query, prompt: Tokens, cache: Cache) -> Denoising:
         return Denoising(

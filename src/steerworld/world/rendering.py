@@ -33,6 +33,8 @@ class WorldConfig:
     """This and the rates below are kept so that further training goes on as it began."""
     pin_rate: float = 0.0
     relabel_rate: float = 0.0
+    endings: bool = False
+    """Whether it was trained to tag the observations that end an episode."""
 
 
 def _shown(spec: Spec, view: WorldView, facts: bool) -> Spec:

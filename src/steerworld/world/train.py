@@ -3,19 +3,20 @@
 import random
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from steerworld.checks.domains import turns_with_facts
 from steerworld.core.errors import require
 from steerworld.core.records import require_range
-from steerworld.core.types import Json, Spec, Turn
+from steerworld.core.types import Json, Outcome, Spec, Turn
 from steerworld.data.sources import Weighted
 from steerworld.models.backbone import Convention
-from steerworld.models.store import new_model
+from steerworld.models.store import Model, new_model
 from steerworld.models.windows import Tokens, Window, one_by_one
 from steerworld.training.run import Run
 from steerworld.training.supervised import Example, FitSettings, SupervisedSettings, fit, next_token_example
+from steerworld.world.endings import tagged
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
 from steerworld.world.prompting import WorldView
@@ -44,6 +45,8 @@ class WorldSettings(SupervisedSettings):
     pin_rate: float = 0.3
     relabel_rate: float = 0.0
     """The share of sequences in which the names that no action uses are shuffled."""
+    endings: bool = False
+    """Learn which observations end an episode too, for WM-PPO."""
     hold_out: tuple[str, ...] = ()
     """Environments to keep out of training, the tokenizer's too, and to score the finished world on."""
 
@@ -65,10 +68,22 @@ class Log(NamedTuple):
     opening: str
     turns: list[Turn]
     weight: float
+    outcome: Outcome | None = None
+    known: int = 0
+    """How many of the first turns are only history, since another log teaches them."""
+
+    def written(self, endings: bool) -> list[Turn]:
+        """The turns as a world is to write them."""
+        if not endings:
+            return self.turns
+        return [
+            replace(turn, observation=tagged(turn.observation, self.outcome if number == len(self.turns) else None))
+            for number, turn in enumerate(self.turns, 1)
+        ]
 
 
 def read_logs(episodes: Sequence[Weighted]) -> list[Log]:
-    return [Log(e.task.spec, e.task.opening, turns_with_facts(e), weight) for e, weight in episodes]
+    return [Log(e.task.spec, e.task.opening, turns_with_facts(e), weight, e.outcome) for e, weight in episodes]
 
 
 def _block_shares(settings: WorldSettings, convention: Convention, whole: int) -> dict[int, float]:
@@ -87,14 +102,17 @@ def _block_shares(settings: WorldSettings, convention: Convention, whole: int) -
     return {size: share * sizes.count(size) + settings.whole_rate * (size == whole) for size in sorted({*sizes, whole})}
 
 
-def new_world(logs: Sequence[Log], settings: WorldSettings) -> WorldModel:
-    """An untrained world, with its tokenizer and its limits fitted to the logs."""
-    turns = [turn for log in logs for turn in log.turns]
+def new_world(logs: Sequence[Log], settings: WorldSettings, model: Model | None = None) -> WorldModel:
+    """An untrained world, with its limits fitted to the logs, and its tokenizer too unless a `model` is given."""
+    turns = [turn for log in logs for turn in log.written(settings.endings)]
     require(bool(turns), "Every step in these episodes was rejected; train on real episodes.")
     view = settings.view if any(log.spec.state is not None for log in logs) else "agent"
     facts = settings.facts and view == "privileged" and any(turn.facts for turn in turns)
-    texts = (text for log in logs for text in texts_shown(log.spec, log.opening, log.turns, view, facts))
-    model = new_model(settings.model, settings.compact, texts, settings.seed, settings.objective, settings._tuning)
+    shown = (texts_shown(log.spec, log.opening, log.written(settings.endings), view, facts) for log in logs)
+    texts = (text for some in shown for text in some)
+    model = model or new_model(
+        settings.model, settings.compact, texts, settings.seed, settings.objective, settings._tuning
+    )
     relabels = "action" in model.tokenizer.markers
     if settings.relabel_rate and not relabels:
         warnings.warn("relabel_rate is for the compact model, so it is not used.", stacklevel=3)
@@ -111,6 +129,7 @@ def new_world(logs: Sequence[Log], settings: WorldSettings) -> WorldModel:
         block_shares=tuple(shares.values()),
         pin_rate=settings.pin_rate,
         relabel_rate=settings.relabel_rate if relabels else 0.0,
+        endings=settings.endings,
     )
     return WorldModel(model, config)
 
@@ -122,9 +141,13 @@ def weigh_windows(
     unique: dict[tuple[Tokens, int], tuple[Window, float]] = {}
     packs = world._model.backbone.convention.attention != "full"
     for log in logs:
-        packed = world._renderer.episode(log.spec, log.opening, log.turns)
+        # The opening is the first exchange, so a turn's number is one above its index.
+        packed = [
+            Window(whole.tokens, taught)
+            for whole in world._renderer.episode(log.spec, log.opening, log.written(world._config.endings))
+            if (taught := [answer for answer in whole.answers if answer.turn > log.known])
+        ]
         for window in packed if packs else (row for whole in packed for row in one_by_one(whole)):
-            # The opening is the first exchange, so a turn's number is one above its index.
             wrong = any(log.turns[answer.turn - 1] in mistakes for answer in window.answers)
             # An agent that loops repeats itself, and a repeat teaches nothing new.
             key, weight = (tuple(window.tokens), window.answers[0].start), log.weight * (mistake_weight if wrong else 1)
@@ -133,7 +156,7 @@ def weigh_windows(
     return list(unique.values())
 
 
-def _example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Window, random.Random], Example]:
+def example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Window, random.Random], Example]:
     config, tokenizer = world._config, world._model.tokenizer
     relabel = Relabelling(tokenizer, windows, config.relabel_rate)
     if config.objective == "autoregressive":
@@ -160,7 +183,7 @@ def fit_world(
 ) -> dict[str, Json]:
     """Trains `world` in place, from wherever its weights stand."""
     windows, weights = zip(*weigh_windows(world, logs, mistakes, mistake_weight), strict=True)
-    make, backbone = _example_maker(world, windows), world._model.backbone
+    make, backbone = example_maker(world, windows), world._model.backbone
     summary = fit(
         backbone, windows, make, settings, run=run, label="Training the world", save=world._save, odds=weights
     )

@@ -1,6 +1,6 @@
 """A stock transformers model as a backbone: trained whole, through a LoRA adapter, or frozen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from steerworld.core.errors import require
 from steerworld.models.backbone import Backbone, Cache
 from steerworld.models.hub.adapters import Adapter, Base
 from steerworld.models.hub.batch import Batch
-from steerworld.models.hub.checkpoint import Checkpoint, hushed, run
+from steerworld.models.hub.checkpoint import Checkpoint, hushed, run, run_trunk
 from steerworld.models.hub.pool import Pool
 from steerworld.models.layout import Layout
 
@@ -40,6 +40,7 @@ class Pretrained(Backbone):
         self._own = None if self._base else source
         self.adapter_weights = nn.ParameterList(self._adapter.weights if self._adapter else ())
         embedding = self.model.get_input_embeddings().weight.detach()
+        self.width, self.checkpointing = self.model.get_output_embeddings().weight.shape[1], False
         self.mask_embedding = nn.Parameter(embedding.mean(0, dtype=torch.float32))
         self._pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
 
@@ -49,6 +50,9 @@ class Pretrained(Backbone):
 
     def forward(self, layouts: Sequence[Layout]) -> Tensor:
         return self._run(Batch(layouts, self.convention, self.model.device))
+
+    def states(self, layouts: Sequence[Layout]) -> Tensor:
+        return self._run(Batch(layouts, self.convention, self.model.device), run_trunk)
 
     @torch.inference_mode()
     def extend(self, layouts: Sequence[Layout], caches: Sequence[Cache]) -> tuple[Tensor, list[Cache]]:
@@ -68,13 +72,18 @@ class Pretrained(Backbone):
         ]
         return self._run(batch), grown
 
-    def _run(self, batch: Batch) -> Tensor:
+    def _activate(self) -> None:
         if self._base:
             with torch.inference_mode(False):
                 self._base.activate(self._adapter)
+
+    def _run(self, batch: Batch, through: Callable[[Any, Batch, Tensor], Tensor] = run) -> Tensor:
+        self._activate()
+        if self.checkpointing and torch.is_grad_enabled():
+            batch.before_layer = self._activate
         embedded = self.model.get_input_embeddings()(batch.tokens.clamp(min=0))
         masks = (batch.tokens == ADDED_MASK)[:, None]
-        return run(self.model, batch, torch.where(masks, self.mask_embedding.to(embedded.dtype), embedded))
+        return through(self.model, batch, torch.where(masks, self.mask_embedding.to(embedded.dtype), embedded))
 
     def copy(self) -> "Pretrained":
         if self._adapter:
@@ -83,6 +92,7 @@ class Pretrained(Backbone):
             source = self._checkpoint.weights(torch.float32) if self._base else deepcopy(self._own)
         twin = Pretrained(self._checkpoint, source)
         twin.mask_embedding.data.copy_(self.mask_embedding.data)
+        twin.checkpointing = self.checkpointing
         return twin
 
     def save(self, folder: Path) -> None:

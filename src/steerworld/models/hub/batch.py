@@ -4,16 +4,20 @@ Only three steps need to know where a layout ends: attention, LFM2's convolution
 only the tokens whose log-probabilities are wanted. `attach` routes those through the running `Batch`.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from steerworld.models.backbone import Convention
 from steerworld.models.hub.pool import Pool, Slots
@@ -34,7 +38,9 @@ class _Band:
     """Rows of like length, padded to one shape so that one call attends for them all."""
 
     def __init__(self, batch: "Batch", rows: list[int]) -> None:
-        self._batch, self._rows = batch, rows
+        # A cycle of references would keep a dead pool's memory.
+        self._batch: Batch = weakref.proxy(batch)
+        self._rows = rows
         self._queries = _padded([np.arange(batch.starts[row], batch.starts[row + 1]) for row in rows])
         self.width = self._queries.shape[1]
         self._query_index = batch.tensor(self._queries.ravel())
@@ -105,6 +111,8 @@ class Batch:
         self._bands, self._unpad = self._make_bands()
         self._runs: tuple[Tensor, Tensor, Tensor] | None = None
         self.attended = 0
+        self.before_layer: Callable[[], None] | None = None
+        """If set, layers are computed again in the backward pass, and this first puts the model back as it was."""
 
     def tensor(self, array: Any) -> Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -129,7 +137,6 @@ class Batch:
             yield
         finally:
             _running.reset(token)
-            self._bands.clear()  # They point back here, and the cycle would keep a dead pool's memory.
 
     def _stored(self, name: Hashable, values: Tensor) -> Tensor:
         """This pass's values [tokens, ...] among the cached ones, to be indexed by slot."""
@@ -187,12 +194,28 @@ def _after_convolution(_: nn.Module, __: Any, mixed: Tensor) -> Tensor:
     return _running.get().gather(mixed)
 
 
+def _layer(module: nn.Module, *inputs: Any, **named: Any) -> Any:
+    batch = _running.get()
+    if (prepare := batch.before_layer) is None:
+        return type(module).forward(module, *inputs, **named)
+
+    def compute(*inputs: Any) -> Any:
+        # By the backward pass, another batch and another adapter may have had the model.
+        prepare()
+        with batch.running():
+            return type(module).forward(module, *inputs, **named)
+
+    return checkpoint(compute, *inputs, use_reentrant=False)
+
+
 def attach(model: Any) -> None:
     """From here on the model runs only within `Batch.running`. Raises ValueError if it cannot be made to."""
     AttentionInterface.register(_ATTENTION, _attend)
     model.set_attn_implementation(_ATTENTION)
     model.get_output_embeddings().register_forward_pre_hook(_before_head)
     for module in model.modules():
+        if isinstance(module, GradientCheckpointingLayer):
+            module.forward = partial(_layer, module)
         if type(module).__name__ == "Lfm2ShortConv":
             module.register_forward_pre_hook(_before_convolution, with_kwargs=True)
             module.register_forward_hook(_after_convolution)

@@ -163,7 +163,16 @@ def _attach_and_verify(model: Any, convention: Convention) -> None:
 
 def run(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
     """Log-probabilities [outputs, vocabulary], from embedded tokens [tokens, width]."""
-    positions = batch.tensor(batch.places)[None]
-    with batch.running():
-        logits: torch.Tensor = model(inputs_embeds=embedded[None], position_ids=positions, use_cache=False).logits
+    logits: torch.Tensor = _call(model, batch, embedded).logits
     return logits[0].float().log_softmax(-1)
+
+
+def run_trunk(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
+    """`run` without the head: hidden states [outputs, width]."""
+    states: torch.Tensor = _call(model.base_model, batch, embedded).last_hidden_state
+    return states[0].index_select(0, batch.outputs).float()
+
+
+def _call(model: Any, batch: Batch, embedded: torch.Tensor) -> Any:
+    with batch.running():
+        return model(inputs_embeds=embedded[None], position_ids=batch.tensor(batch.places)[None], use_cache=False)

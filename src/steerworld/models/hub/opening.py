@@ -53,6 +53,7 @@ def open_pretrained(name: str, use: Use | None, tuning: Tuning | None) -> tuple[
     else:
         source = checkpoint.weights(torch.float32)
     backbone = Pretrained(checkpoint, source)
+    backbone.checkpointing = bool(tuning and tuning.checkpointing)
     with loading(name):
         backbone.load_extras(folder)
     return backbone, tokenizer

@@ -1,0 +1,167 @@
+"""Returns to a state of an episode: from a clone where the environment makes them, and by replay where it does not."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from steerworld.agent.policy import Policy
+from steerworld.agent.rollout import Running, advance, play_out, start
+from steerworld.core.errors import Outage, SteerworldError
+from steerworld.core.protocols import Environment
+from steerworld.core.seeds import derive_seed, keyed_random
+from steerworld.core.types import Action, Episode, Json, Task, View
+
+_FIRST_TRIES = 2
+
+
+class Forker:
+    """Counts the steps that it replays, and the replays that fail."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env, self._clones = env, True
+        self._replayed = self._diverged = self._errored = 0
+
+    def counts(self) -> dict[str, int]:
+        return {"replayed_steps": self._replayed, "diverged_replays": self._diverged, "errored_replays": self._errored}
+
+    def mark(self, run: Running) -> Running:
+        """The run as it stands. It is to be resumed or dropped, once."""
+        if self._clones and run.begun:
+            try:
+                return replace(run, session=self._env.clone(run.session))
+            except SteerworldError:
+                self._clones = False
+            except Outage:
+                pass  # A replay may still get there.
+        return replace(run, session=None, begun=False)
+
+    def drop(self, marks: Sequence[Running]) -> None:
+        if sessions := [mark.session for mark in marks if mark.begun]:
+            self._env.release(sessions)
+
+    def resume(self, marks: Sequence[Running]) -> list[Running | None]:
+        """Each mark with a session, or None where its replay did not see what the episode saw."""
+        replays = {Running(mark.task, mark.seed, mark.keeps_actions): mark for mark in marks if not mark.begun}
+        started = start(self._env, list(replays))
+        while behind := [run for run in started if _follows(run, replays[run]) and run.steps != replays[run].steps]:
+            advance(
+                self._env, lambda runs: [replays[run].steps[len(run.steps)].action for run in runs], behind, 1 << 30
+            )
+        resumed: dict[Running, Running | None] = {}
+        for run, mark in replays.items():
+            self._replayed += len(run.steps)
+            resumed[mark] = replace(mark, session=run.session, begun=True) if _follows(run, mark) else None
+            if resumed[mark] is None:
+                self._errored += run.outcome == "errored"
+                self._diverged += run.outcome != "errored"
+                self.drop([run])
+        return [resumed.get(mark, mark) for mark in marks]
+
+
+def _follows(replay: Running, mark: Running) -> bool:
+    same = replay.task.opening == mark.task.opening and replay.steps == mark.steps[: len(replay.steps)]
+    return same and replay.outcome is None
+
+
+class Reservoir:
+    """Holds one of the states that it is offered, each as likely as any other, and so makes few clones."""
+
+    def __init__(self, forker: Forker, rng: random.Random) -> None:
+        self._forker, self._rng, self._offers = forker, rng, 0
+        self.mark: Running | None = None
+
+    def offer(self, run: Running, policy: Policy) -> bool:
+        self._offers += 1
+        if taken := self._rng.randrange(self._offers) == 0:
+            self._forker.drop([self.mark] if self.mark else [])
+            self.mark = replace(self._forker.mark(run), key=policy._fork(run.view()).key)
+        return taken
+
+
+def play_from(
+    env: Environment, policy: Policy, starts: Sequence[tuple[Running, Action]], max_steps: int
+) -> list[Episode]:
+    """Each run takes its given action, and the policy plays on to the end."""
+    firsts = dict(starts)
+
+    def decide(runs: list[Running]) -> list[Action]:
+        return [firsts.pop(run) for run in runs] if firsts else policy.act([run.view() for run in runs])
+
+    return list(play_out(env, decide, list(firsts), name=policy.name, max_steps=max_steps, batch=len(starts) or 1))
+
+
+class Branch(NamedTuple):
+    episode: Episode
+    """From the very beginning, with the steps that it shares with its chain."""
+    fork: int
+    """How many those are."""
+
+
+@dataclass
+class Played:
+    """One task's episodes."""
+
+    chain: Episode
+    views: list[View]
+    """What the policy saw at each step of the chain, with its caches from then, if they were asked for."""
+    branches: list[Branch]
+
+
+def _other_actions(policy: Policy, runs: Sequence[Running], taken: Sequence[str], tries: int) -> list[Action]:
+    """For each run, the first of its samples that is not the action taken, or else the last."""
+    found: dict[int, Action] = {}
+    for numbers in (range(min(_FIRST_TRIES, tries)), range(_FIRST_TRIES, tries)):
+        open_ = [n for n, text in enumerate(taken) if n not in found or found[n].text == text]
+        if numbers and open_:
+            for n, samples in zip(
+                open_, policy._sample([runs[n].view() for n in open_], "branch", numbers), strict=True
+            ):
+                found[n] = next((action for action in samples if action.text != taken[n]), samples[-1])
+    return [found[n] for n in range(len(runs))]
+
+
+def play_trees(
+    env: Environment,
+    policy: Policy,
+    jobs: Sequence[tuple[Task, int]],
+    *,
+    branches: int,
+    tries: int,
+    max_steps: int,
+    keep_views: bool = False,
+) -> tuple[list[Played], dict[str, Json]]:
+    """A chain for each (task, seed), and branches that leave it by another action. Also the counts of what it cost."""
+    forker, runs = Forker(env), [Running(task, seed, policy._uses_actions) for task, seed in jobs]
+    kept = {run: [Reservoir(forker, keyed_random("fork", run.seed, n)) for n in range(branches)] for run in runs}
+    views: dict[Running, list[View]] = {run: [] for run in runs}
+
+    def decide(live: list[Running]) -> list[Action]:
+        actions = policy.act([run.view() for run in live])
+        for run in live:
+            views[run] += [policy._fork(run.view())] if keep_views else []
+            for reservoir in kept[run]:
+                reservoir.offer(run, policy)
+        return actions
+
+    chains = play_out(env, decide, runs, name=policy.name, max_steps=max_steps, batch=len(runs))
+    played = [Played(chain, views[run], []) for run, chain in zip(runs, chains, strict=True)]
+    marks = [(one, n, r.mark) for one, run in zip(played, runs, strict=True) for n, r in enumerate(kept[run]) if r.mark]
+    forker.drop([mark for one, _, mark in marks if one.chain.outcome == "errored"])
+    marks = [(one, n, mark) for one, n, mark in marks if one.chain.outcome != "errored"]
+    resumed = zip(marks, forker.resume([mark for _, _, mark in marks]), strict=True)
+    forks = [
+        (one, len(run.steps), replace(run, seed=derive_seed(run.seed, "branch", n)))
+        for (one, n, _), run in resumed
+        if run
+    ]
+    starts = [run for _, _, run in forks]
+    taken = [one.chain.steps[fork].action.text for one, fork, _ in forks]
+    actions = _other_actions(policy, starts, taken, tries)
+    episodes = play_from(env, policy, list(zip(starts, actions, strict=True)), max_steps)
+    for (one, fork, _), episode in zip(forks, episodes, strict=True):
+        one.branches.append(Branch(episode, fork))
+    return played, {
+        "branches": len(forks),
+        "unchanged_branches": sum(action.text == text for action, text in zip(actions, taken, strict=True)),
+    } | forker.counts()

@@ -1,0 +1,217 @@
+"""Multi-turn PPO with a critic, on single episodes or on trees of a chain and its branches.
+
+A step is one whole action: it has one value and one advantage, and observations carry no loss.
+
+Departures from the WM-PPO paper's baseline (arXiv 2611.12200), which `recipes/wm-ppo-paper.toml` undoes:
+- A minibatch holds whole stretches of a tree, so that their prefixes are computed once.
+- The learning rates fall to zero over the second half.
+"""
+
+import itertools
+import statistics
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from steerworld.agent.branching import Played, play_trees
+from steerworld.agent.critic import Critic
+from steerworld.agent.policy import Policy
+from steerworld.agent.rejection import RejectionWatch
+from steerworld.agent.rollout import MAX_STEPS, shuffled_forever
+from steerworld.agent.tally import Tally
+from steerworld.agent.trees import Tree, whiten
+from steerworld.agent.updates import Clip, critic_backward, minibatches, policy_backward
+from steerworld.checks.domains import require_goals
+from steerworld.core.errors import require
+from steerworld.core.files import staged
+from steerworld.core.protocols import Environment
+from steerworld.core.records import require_range
+from steerworld.core.seeds import derive_seed, keyed_random
+from steerworld.core.types import Json
+from steerworld.models.uses import LoraSettings
+from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
+from steerworld.training.progress import progress
+from steerworld.training.run import CRITIC, Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class PpoSettings(LoraSettings):
+    iterations: int = 60
+    step_budget: int | None = None
+    """Train until the environment has taken this many steps, replayed ones aside, in place of `iterations`."""
+    tasks: int = 16
+    branches: int = 0
+    branch_tries: int = 8
+    """The most samples to draw for an action other than the chain's."""
+    warm_up: int = 0
+    """This many first iterations have no branches."""
+    critic_warm_up: int = 0
+    """This many first iterations leave the policy as it is."""
+    minibatch: int = 256
+    """In states."""
+    mix_tasks: bool = False
+    """Draw each minibatch from all tasks' states, which computes their prefixes many times."""
+    learning_rate: float | None = None
+    critic_learning_rate: float | None = None
+    cool_down: float = 0.5
+    """The last share of the run, over which the learning rates fall to zero."""
+    temperature: float = 1.0
+    clip: float = 0.2
+    clip_above: float = 0.28
+    discount: float = 1.0
+    gae_lambda: float = 0.95
+    sibling_weight: float = 1.0
+    max_steps: int = MAX_STEPS
+    split: str = "train"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, 1, "iterations", "step_budget", "tasks", "minibatch", "max_steps")
+        require_range(self, 1, "branch_tries", most=256)
+        require_range(self, 0, "branches", most=256)
+        require_range(self, 0, "warm_up", "critic_warm_up", "sibling_weight")
+        require_range(self, 0, "learning_rate", "critic_learning_rate", "temperature", strict=True)
+        require_range(self, 0, "clip", "clip_above", strict=True)
+        require_range(self, 0, "cool_down", "gae_lambda", most=1)
+        require_range(self, 0, "discount", most=1, strict=True)
+
+
+def policy_optimiser(policy: Policy, settings: PpoSettings) -> Optimiser:
+    backbone = policy._model.backbone
+    return Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
+
+
+class Adviser(ABC):
+    """What WM-PPO adds to an iteration."""
+
+    @abstractmethod
+    def advise(self, iteration: int, played: Sequence[Played], trees: Sequence[Tree]) -> dict[str, Json]:
+        """Called before the update, to set the nodes' `advice` and `anchor`. Returns what to log."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+
+class Ppo:
+    """Trains the policy and the critic in place."""
+
+    def __init__(
+        self, env: Environment, policy: Policy, critic: Critic, settings: PpoSettings, adviser: Adviser | None = None
+    ) -> None:
+        self._env, self._policy, self._critic, self._settings, self._adviser = env, policy, critic, settings, adviser
+        self._policy_optimiser = policy_optimiser(policy, settings)
+        rate = settings.critic_learning_rate or default_rate(critic.model.backbone, 1.5e-3, 5e-6)
+        self._critic_optimiser = Optimiser(critic.model.backbone, rate, critic.head)
+        self.rewards_varied = False
+
+    def save_others(self, folder: Path) -> None:
+        self._critic.save(folder / CRITIC)
+        if self._adviser:
+            self._adviser.save(folder)
+
+    def _save_all(self, folder: Path) -> None:
+        with staged(folder) as temporary:
+            self._policy._save(temporary)
+            self.save_others(temporary)
+
+    def _play(self, iteration: int, task_ids: Sequence[str]) -> tuple[list[Played], dict[str, Json]]:
+        settings, tasks = self._settings, [self._env.task(task_id) for task_id in task_ids]
+        require_goals(tasks if self._env.simulated else ())
+        warming = iteration < settings.warm_up
+        return play_trees(
+            self._env,
+            self._policy,
+            [(task, derive_seed(settings.seed, iteration, slot, task.id)) for slot, task in enumerate(tasks)],
+            branches=0 if warming else settings.branches,
+            tries=settings.branch_tries,
+            max_steps=settings.max_steps,
+            keep_views=self._adviser is not None and not warming,
+        )
+
+    def _grow(self, played: Sequence[Played]) -> list[Tree]:
+        """The trees, with the critic's values and the whitened advantages."""
+        settings = self._settings
+        trees = [Tree([one.chain, *(b.episode for b in one.branches)], settings.discount) for one in played]
+        states = [node for tree in trees for node in tree.states]
+        for node in states:
+            node.prompt = self._policy._script.prompt(node.view)
+        values = self._critic.values([node.prompt for node in tree.states] for tree in trees)
+        for node, value in zip(states, values, strict=True):
+            node.value = value
+        for tree in trees:
+            tree.estimate_advantages(settings.discount, settings.gae_lambda)
+        whiten(trees)
+        return trees
+
+    def _update(self, iteration: int, trees: Sequence[Tree], scale: float) -> dict[str, Json]:
+        settings, rng = self._settings, keyed_random("minibatches", self._settings.seed, iteration)
+        clip, policy_losses, critic_losses = Clip(settings.clip, settings.clip_above), [], []
+        for minibatch in minibatches(trees, settings.minibatch, rng, mix=settings.mix_tasks):
+            critic_losses.append(critic_backward(self._critic, minibatch, settings.sibling_weight))
+            self._critic_optimiser.step(scale)
+            if iteration >= settings.critic_warm_up:
+                policy_losses.append(policy_backward(self._policy, minibatch, clip))
+                self._policy_optimiser.step(scale)
+        states = [node for tree in trees for node in tree.states]
+        spread = statistics.pvariance([node.target for node in states])
+        error = statistics.fmean((node.value - node.target) ** 2 for node in states)
+        return {
+            "updates": len(policy_losses),
+            "policy_loss": statistics.fmean(policy_losses) if policy_losses else None,
+            "critic_loss": statistics.fmean(critic_losses),
+            "explained_variance": 1 - error / spread if spread else None,
+        }
+
+    def train(self, task_ids: Sequence[str], run: Run | None) -> dict[str, Json]:
+        """Returns the totals. Success is the chains', since a branch is made to differ from what the policy chose."""
+        settings, order = self._settings, shuffled_forever(task_ids, self._settings.seed)
+        total, counts, watch, done = Tally(), Counter[str](), RejectionWatch(), 0.0
+        with progress("WM-PPO" if self._adviser else "PPO") as update, flushed_denormals():
+            for iteration in itertools.count():
+                played, costs = self._play(iteration, list(itertools.islice(order, settings.tasks)))
+                tally = _count(played, Tally())
+                _count(played, total)
+                cause = played[0].chain.error or "they ended at the reset"
+                played = _usable(played)
+                require(bool(played), f"No episode of an iteration could be played ({cause}); mend that first.")
+                trees = self._grow(played)
+                advised = self._adviser.advise(iteration, played, trees) if self._adviser else {}
+                scale = min(1.0, (1 - done) / settings.cool_down) if settings.cool_down else 1.0
+                learned = self._update(iteration, trees, scale)
+
+                counts.update(costs | {"updates": learned["updates"]})
+                self.rewards_varied |= len({value for tree in trees for value in tree.root.returns}) > 1
+                budget = settings.step_budget
+                steps = total.real_steps + total.simulated_steps
+                done = min(1.0, steps / budget if budget else (iteration + 1) / settings.iterations)
+                watch.add(tally, last=done == 1)
+                if run:
+                    run.log(iteration=iteration + 1, **tally.summary(), **costs, **learned, **advised)
+                    run.keep_samples(one.chain for one in played)
+                    run.checkpoint(self._save_all)
+                update(done, f"success {tally.share('success'):.0%}")
+                if done == 1:
+                    break
+        return (
+            {"iterations": iteration + 1} | total.summary() | dict(counts) | {"warnings": list(watch.warnings.values())}
+        )
+
+
+def _count(played: Sequence[Played], tally: Tally) -> Tally:
+    for one in played:
+        tally.add(one.chain)
+        for episode, fork in one.branches:
+            tally.add_steps(replace(episode, steps=episode.steps[fork:]))
+            tally.outcomes["errored"] += episode.outcome == "errored"
+    return tally
+
+
+def _usable(played: Sequence[Played]) -> list[Played]:
+    return [
+        replace(one, branches=[branch for branch in one.branches if branch.episode.outcome != "errored"])
+        for one in played
+        if one.chain.outcome != "errored" and one.chain.steps
+    ]

@@ -1,0 +1,169 @@
+"""The `agent` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import steerworld as sw
+from steerworld.cli import options as o
+from steerworld.cli.output import report
+from steerworld.core.errors import require, unknown
+
+agent_app = o.group("Clone, train, score and diagnose agents.")
+_ALGORITHMS = {"grpo": "GrpoSettings", "ppo": "PpoSettings", "wm-ppo": "WmPpoSettings"}
+_Tasks = Annotated[int | None, Option(help="Play a random sample of this many tasks.")]
+
+
+@agent_app.command("clone")
+def agent_clone(
+    files: o.Files,
+    out: o.RunFolder,
+    model: o.ModelName = None,
+    lora: o.Lora = None,
+    thinking: o.Thinking = None,
+    list_actions: o.ListActions = None,
+    steps: o.Steps = None,
+    minutes: o.Minutes = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Train an agent to imitate successful episodes."""
+    choices = o.Choices(
+        config,
+        assignments,
+        model=model,
+        lora_rank=lora,
+        thinking=thinking,
+        list_actions=list_actions,
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+    )
+    report(sw.clone_agent(files, out, choices.apply(sw.CloneSettings()), overwrite=overwrite), as_json)
+
+
+@agent_app.command("train")
+def agent_train(
+    env: o.Env,
+    out: o.RunFolder,
+    algorithm: Annotated[str, Option(metavar="NAME", help="grpo, ppo or wm-ppo.")] = "grpo",
+    world: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="Train inside this world. Under wm-ppo, it is the world model to start from."),
+    ] = None,
+    examples: o.Examples = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="The agent to start from: a run folder or Hugging Face name.")
+    ] = None,
+    lora: o.Lora = None,
+    thinking: o.Thinking = None,
+    list_actions: o.ListActions = None,
+    restrict_actions: o.RestrictActions = None,
+    iterations: Annotated[int | None, Option(help="Rounds of playing and updating.")] = None,
+    branches: Annotated[int | None, Option(help="PPO: episodes that leave each task's first one.")] = None,
+    kl: Annotated[float | None, Option(help="GRPO: the weight of the KL divergence from the start.")] = None,
+    revisit: Annotated[float | None, Option(help="GRPO: the share of tasks taken from those that vary.")] = None,
+    refresh_rounds: Annotated[int | None, Option(help="GRPO: times to retrain the world on real play.")] = None,
+    refresh_episodes: Annotated[int | None, Option(help="Real episodes in each refresh round.")] = None,
+    world_data: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="The world's training data, if it has moved.")
+    ] = None,
+    split: o.Split = None,
+    max_steps: o.MaxSteps = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Train an agent by reinforcement learning, for real or in a world."""
+    if algorithm not in _ALGORITHMS:
+        raise unknown("algorithm", algorithm, _ALGORITHMS)
+    if algorithm == "grpo":
+        require(branches is None, "--branches is for PPO; add --algorithm ppo or wm-ppo.")
+    else:
+        require(kl is None and revisit is None, f"--kl and --revisit are for GRPO; leave them out under {algorithm}.")
+    start, inside = (world, None) if algorithm == "wm-ppo" else (None, world)
+    require(not (examples and start), "WM-PPO trains its world and shows it no examples; leave --examples out.")
+    choices = o.Choices(
+        config,
+        assignments,
+        lora_rank=lora,
+        iterations=iterations,
+        branches=branches,
+        kl=kl,
+        revisit=revisit,
+        split=split,
+        max_steps=max_steps,
+        seed=seed,
+    )
+    refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
+    how = choices.agent(thinking, list_actions, restrict_actions)
+    summary = sw.train_agent(
+        choices.environment(env, inside, examples),
+        out,
+        choices.apply(getattr(sw, _ALGORITHMS[algorithm])()),
+        init=init,
+        agent=how,
+        world=start,
+        refresh=refresh,
+        world_data=world_data,
+        overwrite=overwrite,
+    )
+    report(summary, as_json)
+
+
+@agent_app.command("eval")
+def agent_eval(
+    name: Annotated[str, Argument(metavar="MODEL", help=f"The agent: {o.MODEL}.")],
+    env: o.Env,
+    split: o.Split = None,
+    tasks: _Tasks = None,
+    variations: Annotated[bool | None, Option(help="Also play the tasks reworded and renumbered, by default.")] = None,
+    temperature: o.Temperature = 0.0,
+    thinking: o.Thinking = None,
+    list_actions: o.ListActions = None,
+    restrict_actions: o.RestrictActions = None,
+    world: o.WorldName = None,
+    examples: o.Examples = None,
+    max_steps: o.MaxSteps = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Measure an agent's success, its variety and its brittleness."""
+    choices = o.Choices(
+        config, assignments, split=split, tasks=tasks, variations=variations, max_steps=max_steps, seed=seed
+    )
+    how = choices.agent(thinking, list_actions, restrict_actions)
+    source, settings = choices.environment(env, world, examples), choices.apply(sw.EvalSettings())
+    report(sw.evaluate_agent(sw.load_agent(name, how, temperature=temperature), source, settings), as_json)
+
+
+@agent_app.command("diagnose")
+def agent_diagnose(
+    name: Annotated[
+        str, Argument(metavar="MODEL", help="The agent: a run or checkpoint folder, or a Hugging Face name.")
+    ],
+    env: o.Env,
+    world: Annotated[
+        str | None, Option(metavar="MODEL", help="A world trained with view=agent, in place of the run's own.")
+    ] = None,
+    split: o.Split = None,
+    tasks: _Tasks = None,
+    lora: o.Lora = None,
+    max_steps: o.MaxSteps = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Measure what an agent could gain from its actions' consequences."""
+    choices = o.Choices(config, assignments, split=split, tasks=tasks, lora_rank=lora, max_steps=max_steps, seed=seed)
+    how = choices.agent(None, None, None)
+    report(sw.diagnose_agent(name, env, choices.apply(sw.DiagnoseSettings()), world=world, agent=how), as_json)
