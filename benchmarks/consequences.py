@@ -6,16 +6,20 @@ With no part, it runs them all. A finished part is kept in OUT and not run again
 two processes can share it once `warm-up` is done. Each call ends by printing the results so far.
 
 Every arm starts from one weak agent and one critic, and gets the same real steps. 300 training games are kept out of
-every part. Each arm tries the same settings on them, and keeps its best.
+every part. Each arm has five trials on them, and keeps the settings of its best.
 """
 
+import itertools
 import json
 import statistics
 from dataclasses import replace
 from functools import partial
 
 import steerworld as sw
+from steerworld.agent.rollout import run_episodes, shuffled_forever
 from steerworld.core.records import updated
+from steerworld.core.seeds import derive_seed
+from steerworld.envs.house.environment import Alfworld
 from steerworld.evaluation.intervals import mean_interval
 from steerworld.evaluation.success import play_once
 from steerworld.workflows.collection import play_tasks
@@ -23,14 +27,30 @@ from steerworld.workflows.demonstration import _divide
 
 from parts import Parts
 
-SEEDS, STEPS, TUNING_STEPS = (0, 1, 2), 20_000, 8_000
+SEEDS, STEPS, TUNING_STEPS = (0, 1, 2), 12_000, 8_000
 SHARED = {"max_steps": 20, "discount": 0.95, "warm_up": 0}
 ARMS = {
     "ppo": sw.PpoSettings(tasks=44, **SHARED),
     "branches": sw.PpoSettings(branches=3, **SHARED),
     "wm-ppo": sw.WmPpoSettings(**SHARED),
 }
-TRIALS = ({"learning_rate": 5e-4}, {"learning_rate": 1.2e-3})
+WARM_UP = replace(ARMS["wm-ppo"], tasks=64, iterations=32, warm_up=32, critic_warm_up=32, minibatch=128, seed=99)
+WORLD = sw.WorldSettings(objective="autoregressive", view="agent", steps=600)
+SLOW, FAST = {"learning_rate": 5e-4}, {"learning_rate": 1.2e-3}
+SHORT = FAST | {"minibatch": 96, "gae_lambda": 0.4}
+NARROW = SHORT | {"tasks": 28, "branches": 1}
+GENTLE = FAST | {"minibatch": 160, "gae_lambda": 0.7, "negative_weight": 0.2, "mean_over": "actions"}
+TRIALS = {
+    "ppo": (SLOW, FAST, SHORT, SHORT | {"minibatch": 256, "learning_rate": 2.5e-3}, GENTLE),
+    "branches": (SLOW, FAST, SHORT, NARROW, GENTLE),
+    "wm-ppo": (
+        SLOW | {"world": {"seen_facts": False}},
+        FAST,
+        SHORT,
+        NARROW | {"candidates": 8, "policy_strength": 2},
+        GENTLE,
+    ),
+}
 VARIANTS = {
     "policy-channel": {"value_strength": 0},
     "value-channel": {"policy_strength": 0},
@@ -47,16 +67,28 @@ COUNTS = (
 )
 
 
+class HeldOut(Alfworld):
+    def __init__(self, ids):
+        super().__init__()
+        self.task_ids = lambda _: ids
+
+
 class Study(Parts):
     def __init__(self):
         super().__init__(__doc__)
         self.real = sw.make_env("alfworld")
         self.train, self.held_out = _divide(self.real, sw.DemoSettings(hold_out=300))
-        self.parts = {"start": self.start, "world": self.world, "warm-up": self.warm_up}
+        self.parts = {"start": self.start, "history-world": self.history_world, "warm-up": self.warm_up}
+        self.parts |= {"play": self.play, "facts-world": self.facts_world}
+        self.parts |= {
+            "diagnosis-history": partial(self.diagnosis, "warm-up/world"),
+            "diagnosis-facts": partial(self.diagnosis, "facts-world"),
+        }
         for arm in ARMS:
-            self.parts |= {f"tune-{arm}-{n}": partial(self.tune, arm, trial) for n, trial in enumerate(TRIALS)}
+            self.parts |= {f"tune-{arm}-{n}": partial(self.tune, arm, trial) for n, trial in enumerate(TRIALS[arm])}
             self.parts |= {f"{arm}-{seed}": partial(self.run, arm, {"seed": seed}) for seed in SEEDS}
         self.parts |= {name: partial(self.run, "wm-ppo", changes) for name, changes in VARIANTS.items()}
+        self.parts |= {"timing": self.timing}
 
     def wins(self, agent, ids):
         episodes = play_once(sw.load_agent(agent), self.real, ids, sw.EvalSettings(batch=150), "Evaluating")
@@ -72,19 +104,39 @@ class Study(Parts):
         sw.write_episodes(folder / "expert.jsonl.gz", shown, overwrite=True)
         return sw.clone_agent(folder / "expert.jsonl.gz", folder, recipe.clone, overwrite=True) | self.validate(folder)
 
-    def world(self, folder):
+    def history_world(self, folder):
         """The demonstrations stand in for the pretraining of the paper's world model. They cost no more steps."""
         self.result("start")
-        settings = sw.WorldSettings(objective="autoregressive", view="agent", steps=600)
-        return sw.train_world(self.out / "start" / "expert.jsonl.gz", folder, settings, overwrite=True)
+        return sw.train_world(self.out / "start" / "expert.jsonl.gz", folder, WORLD, overwrite=True)
 
     def warm_up(self, folder):
-        """The critic and the world learn from the agent's play. The agent stays as weak as it was."""
-        self.result("world")
-        settings = replace(
-            ARMS["wm-ppo"], tasks=64, iterations=32, warm_up=32, critic_warm_up=32, minibatch=128, seed=99
-        )
-        return self.learn(folder, settings, self.out / "start", self.out / "world")
+        """The critic and the history world learn from the agent's play. The agent stays as weak as it was."""
+        self.result("history-world")
+        return self.learn(folder, WARM_UP, self.out / "start", self.out / "history-world")
+
+    def play(self, folder):
+        """The warm-up's first episodes once more, by its own tasks and seeds, since a run does not keep them."""
+        self.result("start")
+        ids = enumerate(itertools.islice(shuffled_forever(self.train, WARM_UP.seed), 20 * WARM_UP.tasks))
+        jobs = ((self.real.task(name), derive_seed(WARM_UP.seed, *divmod(n, WARM_UP.tasks), name)) for n, name in ids)
+        agent = sw.load_agent(self.out / "start", temperature=WARM_UP.temperature)
+        episodes = list(run_episodes(self.real, agent, jobs, max_steps=WARM_UP.max_steps, batch=128))
+        sw.write_episodes(folder / "episodes.jsonl.gz", episodes, overwrite=True)
+        return {"real_steps": sum(len(episode.steps) for episode in episodes)}
+
+    def facts_world(self, folder):
+        """It reads the facts that the agent has seen, in place of the history."""
+        self.result("play")
+        files = [self.out / "start" / "expert.jsonl.gz", self.out / "play" / "episodes.jsonl.gz"]
+        settings = replace(WORLD, seen_facts=True, history=0, endings=True, steps=700)
+        return sw.train_world(files, folder, settings, overwrite=True)
+
+    def diagnosis(self, world, _):
+        """Of the start, on the held-out games, since tuning drew on it."""
+        self.result("warm-up"), self.result("facts-world")
+        settings = sw.DiagnoseSettings(max_steps=SHARED["max_steps"], offline_episodes=250, continuations=2, batch=150)
+        games = HeldOut(self.held_out)
+        return sw.diagnose_agent(self.out / "warm-up", games, settings, world=self.out / world, task_ids=self.train)
 
     def learn(self, folder, settings, init, world):
         world = world if isinstance(settings, sw.WmPpoSettings) else None
@@ -92,7 +144,10 @@ class Study(Parts):
 
     def go_on(self, folder, settings):
         self.result("warm-up")
-        summary = self.learn(folder, settings, self.out / "warm-up", self.out / "warm-up" / "world")
+        world = "warm-up/world"
+        if isinstance(settings, sw.WmPpoSettings) and settings.world.seen_facts:
+            self.result(world := "facts-world")
+        summary = self.learn(folder, settings, self.out / "warm-up", self.out / world)
         logged = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
         return summary | {key: sum(row[key] for row in logged) for key in COUNTS.split() if key in logged[0]}
 
@@ -100,8 +155,22 @@ class Study(Parts):
         summary = self.go_on(folder, updated(ARMS[arm], trial | {"step_budget": TUNING_STEPS, "seed": 10}))
         return summary | {"success": statistics.fmean(self.wins(folder, self.held_out)), "trial": trial}
 
+    def timing(self, folder):
+        """On a quiet machine, in turns. Nothing is learned, so both arms play the same games, and the gate is open."""
+        self.result("wm-ppo-0")
+        still = {"iterations": 3, "learning_rate": 1e-12, "critic_learning_rate": 1e-12}
+        starts = {"start": ("warm-up", "facts-world"), "end": ("wm-ppo-0", "wm-ppo-0/world")}
+        found = {}
+        for name, (init, world) in starts.items():
+            seconds = {}
+            for arm, changes in (("branches", still), ("wm-ppo", still | {"gate": False})):
+                self.learn(folder, updated(ARMS[arm], changes), self.out / init, self.out / world)
+                seconds[arm] = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])["seconds"]
+            found[name] = seconds | {"ratio": seconds["wm-ppo"] / seconds["branches"]}
+        return found
+
     def tuned(self, arm):
-        trials = [self.result(f"tune-{arm}-{n}") for n in range(len(TRIALS))]
+        trials = [self.result(f"tune-{arm}-{n}") for n in range(len(TRIALS[arm]))]
         return updated(ARMS[arm], max(trials, key=lambda trial: trial["success"])["trial"])
 
     def run(self, arm, changes, folder):

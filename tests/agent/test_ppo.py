@@ -10,7 +10,7 @@ from steerworld.agent.critic import Critic
 from steerworld.agent.policy import Policy
 from steerworld.agent.ppo import Ppo
 from steerworld.agent.scripts import PolicyConfig
-from steerworld.agent.updates import Clip, critic_backward, policy_backward
+from steerworld.agent.updates import PolicyLoss, critic_backward, policy_backward
 
 from corridor import Cloning, Corridor, logged, success
 from helpers import Kitchen, TextWorld, backbones, truthful
@@ -33,7 +33,7 @@ def test_the_trainer_sees_the_probabilities_that_were_sampled(model, config):
     for advantage in (1.0, -1.0):
         for child in (child for tree in trees for node in tree.states for child in node.children.values()):
             child.advantage = advantage
-        loss = policy_backward(policy, [tree.states for tree in trees], Clip(0, 0))
+        loss = policy_backward(policy, [tree.states for tree in trees], PolicyLoss(0, 0))
         assert loss == pytest.approx(-advantage, abs=2e-4)
 
 

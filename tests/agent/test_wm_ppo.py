@@ -65,13 +65,19 @@ def test_the_world_sees_only_what_the_agent_has_seen(start, tmp_path, monkeypatc
     assert (saved.view, saved.infills) == ("agent", objective == "diffusion")
 
 
-def test_the_world_is_shown_no_facts_from_a_ledger(start, tmp_path, monkeypatch):
-    asked, taught = [], []
-    spy(monkeypatch, WorldModel, "_forecast", lambda _, queries: asked.extend(queries))
-    spy(monkeypatch, online_world.OnlineWorld, "learn", lambda _, logs, __: taught.extend(logs))
+@pytest.mark.parametrize("seen_facts", [True, False])
+def test_the_world_is_shown_no_fact_from_the_hidden_state(start, tmp_path, monkeypatch, seen_facts):
+    """The agent walks about and opens nothing, so it never learns of the egg in the fridge."""
+    prompts, windows = [], []
+    spy(monkeypatch, WorldModel, "_write", lambda _, __, asked: prompts.extend(asked))
+    spy(monkeypatch, online_world, "passes", lambda trees, _: windows.extend(w.tokens for t in trees for w in t))
+    settings = replace(BRIEF, iterations=2, max_steps=1, world=replace(WORLD, seen_facts=seen_facts))
     with pytest.warns(UserWarning, match="same return"):
-        sw.train_agent(Kitchen(), tmp_path, replace(BRIEF, iterations=2, tasks=1, max_steps=2), init=start)
-    assert asked and taught and not any(word in repr(asked + taught) for word in ("egg 1", "empty-handed"))
+        sw.train_agent(Kitchen(), tmp_path, settings, init=start, agent=sw.AgentSettings(restrict_actions=True))
+    for shown in (prompts, windows):
+        texts = list(map(sw.load_agent(start)._model.tokenizer.decode, shown))
+        assert any("go to fridge 1" in text for text in texts) and not any("egg" in text for text in texts)
+        assert any("fridge 1: unseen" in text for text in texts) == seen_facts
 
 
 def test_a_world_that_saw_hidden_state_is_refused(start, tmp_path):

@@ -81,6 +81,8 @@ class Chooser:
 
     def predicted_successor(self, runs: list[Running]) -> list[Action]:
         decisions = self.decisions(runs)
+        for one in (one for decision in decisions for one in decision.transitions.values()):
+            one.key = one.view.key
         self.predict([[decision] for decision in decisions])
         return [_best(decision, decision.valued) for decision in decisions]
 

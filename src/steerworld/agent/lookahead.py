@@ -11,7 +11,7 @@ from steerworld.checks.domains import judge, seen_ledger
 from steerworld.core.errors import require
 from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import derive_seed
-from steerworld.core.types import Action, Outcome, Query, Step, Turn, View
+from steerworld.core.types import Action, EpisodeKey, Outcome, Query, Step, Turn, View
 from steerworld.world.model import Forecast, WorldModel
 
 _QUERIES = 1024
@@ -50,6 +50,8 @@ class Transition:
     view: View
     action: Action
     domain: str = ""
+    key: EpisodeKey | None = None
+    """That of a running episode, whose history the world then reads only once."""
     greedy: Successor | None = None
     successors: list[Successor] = field(default_factory=list)
     """What it is valued by."""
@@ -112,7 +114,8 @@ def _query(one: Transition) -> Query:
     """Made from the agent's view alone."""
     view = one.view
     history = tuple(Turn(action=step.action.text, observation=step.observation) for step in view.steps)
-    return Query(spec=view.spec.for_agent(), opening=view.opening, history=history, action=one.action.text)
+    spec, key = view.spec.for_agent(), one.key or EpisodeKey()
+    return Query(spec=spec, opening=view.opening, history=history, action=one.action.text, key=key)
 
 
 def _successor(forecast: Forecast, settings: LookaheadSettings) -> Successor:

@@ -25,7 +25,7 @@ from steerworld.training.optimiser import Optimiser, default_rate
 from steerworld.training.supervised import Example, cross_entropy
 from steerworld.world.model import WorldModel
 from steerworld.world.rendering import Objective, WorldConfig
-from steerworld.world.train import Log, WorldSettings, example_maker, new_world, weigh_windows
+from steerworld.world.train import Log, WorldSettings, example_maker, new_world, seen_domain, weigh_windows
 
 WORLD = "world"
 
@@ -34,6 +34,8 @@ WORLD = "world"
 class OnlineWorldSettings:
     objective: Objective | None = None
     """The default is that of the world to start from, and otherwise autoregressive where the model allows."""
+    seen_facts: bool = True
+    """Where the domain has a ledger, a new world reads the facts that the agent has seen, in place of the history."""
     frozen: bool = False
     """Train it no further after the warm-up."""
     learning_rate: float | None = None
@@ -55,6 +57,7 @@ def executed(played: Sequence[Played]) -> list[Log]:
             [Turn(action=step.action.text, observation=step.observation) for step in episode.steps],
             1.0,
             episode.outcome,
+            episode.task.domain,
             known=fork,
         )
         for one in played
@@ -90,14 +93,22 @@ class OnlineWorld:
             require(objective == config.objective, f"{source} is {config.objective}; leave world.objective out.")
         self.world = WorldModel(self._model, config, source=str(source)) if config else None
         context = policy._config.context + settings.max_tokens
-        self._plan = WorldSettings(objective=objective, view="agent", context=context, max_tokens=settings.max_tokens)
+        self._plan = WorldSettings(
+            objective=objective,
+            view="agent",
+            seen_facts=settings.seen_facts,
+            context=context,
+            max_tokens=settings.max_tokens,
+        )
         self._optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 1.5e-3, 5e-6))
 
     def learn(self, logs: Sequence[Log], rng: Random, *, endings: bool) -> float:
         """One epoch. Returns the mean loss."""
         if self.world is None:
+            seen = self._plan.seen_facts and bool(seen_domain(logs))
+            plan = replace(self._plan, endings=endings, seen_facts=seen, history=0 if seen else None)
+            config = new_world(logs, plan, self._model)._config
             # The first logs are few, so later observations may well be longer than theirs.
-            config = new_world(logs, replace(self._plan, endings=endings), self._model)._config
             self.world = WorldModel(self._model, replace(config, max_tokens=self._plan.max_tokens))
         elif endings and not self.world._config.endings:
             self.world = WorldModel(self._model, replace(self.world._config, endings=True))

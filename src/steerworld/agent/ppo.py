@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from steerworld.agent.branching import Played, play_trees
 from steerworld.agent.critic import Critic
@@ -22,7 +23,7 @@ from steerworld.agent.rejection import RejectionWatch
 from steerworld.agent.rollout import MAX_STEPS, shuffled_forever
 from steerworld.agent.tally import Tally
 from steerworld.agent.trees import Tree, whiten
-from steerworld.agent.updates import Clip, critic_backward, minibatches, policy_backward
+from steerworld.agent.updates import PolicyLoss, critic_backward, minibatches, policy_backward
 from steerworld.checks.domains import require_goals
 from steerworld.core.errors import require
 from steerworld.core.files import staged
@@ -60,6 +61,9 @@ class PpoSettings(LoraSettings):
     temperature: float = 1.0
     clip: float = 0.2
     clip_above: float = 0.28
+    negative_weight: float = 1.0
+    """Scales the advantages that are below zero."""
+    mean_over: Literal["tokens", "actions"] = "tokens"
     discount: float = 1.0
     gae_lambda: float = 0.95
     sibling_weight: float = 1.0
@@ -75,8 +79,12 @@ class PpoSettings(LoraSettings):
         require_range(self, 0, "warm_up", "critic_warm_up", "sibling_weight")
         require_range(self, 0, "learning_rate", "critic_learning_rate", "temperature", strict=True)
         require_range(self, 0, "clip", "clip_above", strict=True)
-        require_range(self, 0, "cool_down", "gae_lambda", most=1)
+        require_range(self, 0, "cool_down", "gae_lambda", "negative_weight", most=1)
         require_range(self, 0, "discount", most=1, strict=True)
+
+    @property
+    def _loss(self) -> PolicyLoss:
+        return PolicyLoss(self.clip, self.clip_above, self.negative_weight, self.mean_over == "actions")
 
 
 def policy_optimiser(policy: Policy, settings: PpoSettings) -> Optimiser:
@@ -148,12 +156,12 @@ class Ppo:
 
     def _update(self, iteration: int, trees: Sequence[Tree], scale: float) -> dict[str, Json]:
         settings, rng = self._settings, keyed_random("minibatches", self._settings.seed, iteration)
-        clip, policy_losses, critic_losses = Clip(settings.clip, settings.clip_above), [], []
+        policy_losses, critic_losses = [], []
         for minibatch in minibatches(trees, settings.minibatch, rng, mix=settings.mix_tasks):
             critic_losses.append(critic_backward(self._critic, minibatch, settings.sibling_weight))
             self._critic_optimiser.step(scale)
             if iteration >= settings.critic_warm_up:
-                policy_losses.append(policy_backward(self._policy, minibatch, clip))
+                policy_losses.append(policy_backward(self._policy, minibatch, settings._loss))
                 self._policy_optimiser.step(scale)
         states = [node for tree in trees for node in tree.states]
         spread = statistics.pvariance([node.target for node in states])

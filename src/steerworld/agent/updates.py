@@ -19,9 +19,16 @@ Minibatch = list[list[Node]]
 """States, by tree."""
 
 
-class Clip(NamedTuple):
-    below: float
-    above: float
+class PolicyLoss(NamedTuple):
+    clip_below: float
+    clip_above: float
+    negative_weight: float = 1.0
+    by_action: bool = False
+    """Whether every action weighs the same, and not every token."""
+
+    def weight(self, row: Response) -> float:
+        """That of each of the row's tokens."""
+        return (self.negative_weight if row.advantage < 0 else 1) / (len(row.action.tokens) if self.by_action else 1)
 
 
 def minibatches(trees: Sequence[Tree], size: int, rng: Random, *, mix: bool) -> Iterator[Minibatch]:
@@ -40,24 +47,25 @@ def real_and_advised(node: Node) -> list[Response]:
 
 
 def policy_backward(
-    policy: Policy, minibatch: Minibatch, clip: Clip, rows_of: Callable[[Node], list[Response]] = real_and_advised
+    policy: Policy, minibatch: Minibatch, how: PolicyLoss, rows_of: Callable[[Node], list[Response]] = real_and_advised
 ) -> float:
-    """Adds the gradient of the clipped loss, a mean over the rows' tokens. Returns that loss."""
+    """Adds the gradient of the clipped loss, a mean over the rows or their tokens. Returns that loss."""
 
     def add(packing: Packing, node: Node) -> None:
         for action, _ in rows_of(node):
             packing.want(node.prompt + action.tokens[:-1], len(action.tokens))
 
-    count, total = sum(len(row.action.tokens) for tree in minibatch for node in tree for row in rows_of(node)), 0.0
+    lengths = [len(row.action.tokens) for tree in minibatch for node in tree for row in rows_of(node)]
+    count, total = len(lengths) if how.by_action else sum(lengths), 0.0
     for nodes, packing in passes(minibatch, add):
-        rows = [(node.view, *row) for node in nodes for row in rows_of(node)]
+        rows = [(node.view, row.action, row.advantage * how.weight(row)) for node in nodes for row in rows_of(node)]
         allowed = [one for view, action, _ in rows for one in policy._allowed(view.spec, action, view.actions)]
         every = tempered(restricted(packing.run(policy._model.backbone), allowed), policy._temperature)
         tokens = torch.tensor([token for _, action, _ in rows for token in action.tokens], device=every.device)
         logprobs = every.gather(1, tokens[:, None])[:, 0]
         sampled = logprobs.new_tensor([logprob for _, action, _ in rows for logprob in action.logprobs])
         advantages = logprobs.new_tensor([advantage for _, action, advantage in rows for _ in action.tokens])
-        loss = clipped_loss(logprobs, sampled, advantages, *clip).sum() / count
+        loss = clipped_loss(logprobs, sampled, advantages, how.clip_below, how.clip_above).sum() / count
         loss.backward()
         total += loss.item()
     return total

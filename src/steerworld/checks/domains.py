@@ -1,7 +1,8 @@
 """Finds a task's ledger, and runs the checks over it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from steerworld.checks.generic import generic_checks
@@ -9,13 +10,13 @@ from steerworld.checks.house_ledger import HouseLedger
 from steerworld.checks.house_seen import SeenHouse
 from steerworld.checks.ledger import Ledger, Reading
 from steerworld.core.errors import SteerworldError, require, unknown
-from steerworld.core.types import Episode, Prediction, Task, Turn, Verdict, View
+from steerworld.core.types import Episode, Prediction, Spec, Task, Turn, Verdict, View
 
 Checks = Literal["all", "generic", "none"]
 StepKind = Literal["failing", "revealing", "state_changing", "other"]
 
 _LEDGERS = {"house": HouseLedger}
-_SEEN_LEDGERS = {"house": SeenHouse}
+SEEN_LEDGERS = {"house": SeenHouse}
 
 
 def open_ledger(task: Task) -> Ledger:
@@ -35,10 +36,19 @@ def open_ledger(task: Task) -> Ledger:
 
 def seen_ledger(domain: str, view: View) -> Ledger:
     """A ledger of only what the agent has been shown."""
-    ledger = _SEEN_LEDGERS[domain](view.spec, view.opening) if domain in _SEEN_LEDGERS else Ledger()
+    ledger = SEEN_LEDGERS[domain](view.spec, view.opening) if domain in SEEN_LEDGERS else Ledger()
     for step in view.steps:
         ledger.record(step.observation)
     return ledger
+
+
+def with_seen_facts(domain: str, spec: Spec, opening: str, turns: Sequence[Turn], first: int = 0) -> list[Turn]:
+    """The turns with facts made from the text before them alone. Those before `first` get none."""
+    ledger, shown = seen_ledger(domain, View(spec=spec.for_agent(), opening=opening)), []
+    for number, turn in enumerate(turns):
+        shown.append(replace(turn, facts=ledger.facts(turn.action) if number >= first else ""))
+        ledger.record(turn.observation)
+    return shown
 
 
 def judge(ledger: Ledger, action: str, prediction: Prediction, checks: Checks = "all") -> tuple[Verdict, ...]:

@@ -8,7 +8,7 @@ from steerworld.checks.house_text import NAME, TREATMENTS, Sentence, read_senten
 from steerworld.checks.ledger import Claim, Key, Ledger, Reading
 from steerworld.core.types import Span, Task, Verdict
 
-_MOST_NAMES = 4
+MOST_NAMES = 4
 _TRAIT_FOR = {treatment.state: treatment.trait for treatment in TREATMENTS.values()}
 
 
@@ -16,9 +16,16 @@ def _shared_start(one: list[str], other: list[str]) -> int:
     return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
-def _joined(items: list[str]) -> str:
+def joined(items: list[str]) -> str:
     """The last item is marked, or a small model that copies the list loses track of where it ends."""
     return f"{' '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items) or "none"
+
+
+def after(states: frozenset[str], verb: str) -> frozenset[str]:
+    """An object's states once it has been heated, cooled, cleaned, used or sliced."""
+    if verb in TREATMENTS:
+        return frozenset(state for state in states if state != TREATMENTS[verb].undoes) | {TREATMENTS[verb].state}
+    return states | {"on" if verb == "use" else "sliced"}
 
 
 class HouseLedger(Ledger):
@@ -56,11 +63,11 @@ class HouseLedger(Ledger):
 
     def facts(self, action: str) -> str:
         """The agent's record and one for each name in the action. The verb is never looked at."""
-        names = list(dict.fromkeys(NAME.findall(action)))[:_MOST_NAMES]
+        names = list(dict.fromkeys(NAME.findall(action)))[:MOST_NAMES]
         held, facing = self.values["you", "holding"], self.values["you", "facing"]
         you = f"you: holding {held}" if held else "you: empty-handed"
         if not names:
-            return f"{you}, facing {_joined(list(facing))};"
+            return f"{you}, facing {joined(list(facing))};"
         records = [you]
         for name in names:
             if name in self._receptacles:
@@ -80,7 +87,7 @@ class HouseLedger(Ledger):
         """Beside other names, its lists are cut down to those names."""
         contents = self._listed(name)
         if not others:
-            return f"{self._standing(name)}, at {self.values[name, 'place']}, has {_joined(contents)}"
+            return f"{self._standing(name)}, at {self.values[name, 'place']}, has {joined(contents)}"
         has = " ".join(item for item in contents if item in others)
         kinds = (self.values.get((other, "kind"), "") for other in others)
         accepts = " ".join(kind for kind in kinds if kind in self.values[name, "accepts"])
@@ -96,7 +103,7 @@ class HouseLedger(Ledger):
             near = [r for r in holders if r in self.values["you", "facing"]]
             fields += [f"in {r}, {self._standing(r)}" for r in near[:1] or holders]
             if "container" in traits:
-                fields.append(f"has {_joined(self._listed(name))}")
+                fields.append(f"has {joined(self._listed(name))}")
         return ", ".join(fields)
 
     def read(self, observation: str) -> Reading | None:
@@ -156,10 +163,8 @@ class HouseLedger(Ledger):
             return {("you", "holding"): item, (receptacle, "contents"): rest}
         if verb in ("put", "move"):
             return {("you", "holding"): None, (receptacle, "contents"): self._with(receptacle, item)}
-        if verb in TREATMENTS:
-            return {(item, "states"): states - {TREATMENTS[verb].undoes} | {TREATMENTS[verb].state}}
-        if verb in ("use", "slice"):
-            return {(item, "states"): states | {"on" if verb == "use" else "sliced"}}
+        if verb in (*TREATMENTS, "use", "slice"):
+            return {(item, "states"): after(states, verb)}
         return {}
 
     def record(self, observation: str) -> None:

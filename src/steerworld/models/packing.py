@@ -15,6 +15,8 @@ T = TypeVar("T")
 PASS_TOKENS, _MOST_TOKENS = 2048, 8192
 _MOST_REPEATED = 64
 """A sequence that would repeat more of a branch than this gets a layout of its own, for its relatives to share."""
+_PAIRS_A_TOKEN = 1500
+"""About this many masked pairs of tokens cost as much in attention as one token does in all else."""
 
 
 @dataclass
@@ -58,7 +60,8 @@ class Packing:
         """Its trunk, how much of the stream it shares, and where the rest of it lies."""
         if self._related:
             at, trunk = max(
-                ((common_prefix(tokens, one.stream), one) for one in self._related), key=lambda pair: pair[0]
+                ((common_prefix(tokens, one.stream), one) for one in self._related),
+                key=lambda pair: (pair[0], -len(pair[1].layout)),
             )
             rest = tokens[at:]
             if not rest:
@@ -66,7 +69,7 @@ class Packing:
             repeated, start = max(((common_prefix(rest, own), n) for own, n in trunk.branches[at]), default=(0, 0))
             if repeated == len(rest):
                 return trunk, at, start
-            if at and repeated <= _MOST_REPEATED:
+            if repeated <= _MOST_REPEATED and len(rest) * len(trunk.layout) < at * _PAIRS_A_TOKEN:
                 trunk.branches[at].append((rest, start := trunk.layout.add_branch(rest, at)))
                 return trunk, at, start
         self._trunks.append(trunk := _Trunk(len(self._trunks), tokens, Layout(tokens)))

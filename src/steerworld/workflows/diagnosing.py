@@ -15,7 +15,7 @@ from steerworld.agent.policy import Policy
 from steerworld.agent.ppo import Ppo, PpoSettings, policy_optimiser
 from steerworld.agent.rollout import MAX_STEPS, shuffled_forever
 from steerworld.agent.trees import Tree
-from steerworld.agent.updates import Clip, minibatches, policy_backward
+from steerworld.agent.updates import minibatches, policy_backward
 from steerworld.agent.wm_ppo import advice
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike
@@ -124,7 +124,7 @@ def _offline_epoch(
     for minibatch in filter(
         None, minibatches(trees, settings.minibatch, keyed_random("offline", settings.seed), mix=False)
     ):
-        policy_backward(policy, minibatch, Clip(plan.clip, plan.clip_above), lambda node: node.advice)
+        policy_backward(policy, minibatch, plan._loss, lambda node: node.advice)
         optimiser.step()
     return policy, sum(len(node.advice) for tree in trees for node in tree.states)
 

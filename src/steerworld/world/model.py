@@ -6,14 +6,15 @@ import random
 import warnings
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from steerworld.checks.domains import with_seen_facts
 from steerworld.core.errors import require
 from steerworld.core.protocols import World, require_queries
 from steerworld.core.records import check_types, require_range
-from steerworld.core.types import Outcome, Prediction, Query
+from steerworld.core.types import Outcome, Prediction, Query, Turn
 from steerworld.models.backbone import Cache, Convention
 from steerworld.models.caches import EpisodeCaches
 from steerworld.models.generation import generate
@@ -106,7 +107,7 @@ class WorldModel(World):
         """Greedy answers are remembered by prompt, since the members of a group often ask the same thing."""
         if len(self._greedy) > _REMEMBERED:
             self._greedy.clear()
-        prompts = [self._renderer.prompt(query) for query in queries]
+        prompts = [self._renderer.prompt(self._with_own_facts(query)) for query in queries]
         keys = [
             index if query.temperature or _pins(query) else (self._model.backbone.version, _digest(prompt))
             for index, (query, prompt) in enumerate(zip(queries, prompts, strict=True))
@@ -116,6 +117,15 @@ class WorldModel(World):
         fresh = dict(zip(asked, answers, strict=True))
         self._greedy.update((key, answer) for key, answer in fresh.items() if not isinstance(key, int))
         return [fresh[key] if isinstance(key, int) else self._greedy[key] for key in keys]
+
+    def _with_own_facts(self, query: Query) -> Query:
+        if not (domain := self._config.seen_facts):
+            return query
+        first = len(query.history) if self._config.history == 0 else 0
+        *past, now = with_seen_facts(
+            domain, query.spec, query.opening, [*query.history, Turn(action=query.action)], first
+        )
+        return replace(query, history=tuple(past), facts=now.facts)
 
     def _write(self, queries: list[Query], prompts: list[Tokens]) -> list[Forecast]:
         require(

@@ -35,6 +35,8 @@ class WorldConfig:
     relabel_rate: float = 0.0
     endings: bool = False
     """Whether it was trained to tag the observations that end an episode."""
+    seen_facts: str = ""
+    """If it works out its own facts from what the agent has seen, the domain whose ledger it uses."""
 
 
 def _shown(spec: Spec, view: WorldView, facts: bool) -> Spec:

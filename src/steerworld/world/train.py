@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from steerworld.checks.domains import turns_with_facts
+from steerworld.checks.domains import SEEN_LEDGERS, turns_with_facts, with_seen_facts
 from steerworld.core.errors import require
 from steerworld.core.records import require_range
 from steerworld.core.types import Json, Outcome, Spec, Turn
@@ -32,6 +32,8 @@ class WorldSettings(SupervisedSettings):
     objective: Objective = "diffusion"
     view: WorldView = "privileged"
     facts: bool = True
+    seen_facts: bool = False
+    """With the agent's view, show facts made from what the agent has seen."""
     history: int | None = None
     """How many earlier turns the model sees. The default is as many as fit the context."""
     max_tokens: int = 256
@@ -52,6 +54,7 @@ class WorldSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(not self.seen_facts or self.view == "agent", "seen_facts is for the agent's view; set view to agent.")
         require_range(self, 0, "history")
         require_range(self, 2, "max_tokens")
         require_range(self, 0, "whole_rate", "pin_rate", "relabel_rate", most=1)
@@ -69,21 +72,26 @@ class Log(NamedTuple):
     turns: list[Turn]
     weight: float
     outcome: Outcome | None = None
+    domain: str = ""
     known: int = 0
     """How many of the first turns are only history, since another log teaches them."""
 
-    def written(self, endings: bool) -> list[Turn]:
-        """The turns as a world is to write them."""
+    def written(self, seen_facts: str, endings: bool) -> list[Turn]:
+        """The turns as a world with those two parts of its config is to read and write them."""
+        turns = with_seen_facts(seen_facts, self.spec, self.opening, self.turns) if seen_facts else self.turns
         if not endings:
-            return self.turns
+            return turns
         return [
             replace(turn, observation=tagged(turn.observation, self.outcome if number == len(self.turns) else None))
-            for number, turn in enumerate(self.turns, 1)
+            for number, turn in enumerate(turns, 1)
         ]
 
 
 def read_logs(episodes: Sequence[Weighted]) -> list[Log]:
-    return [Log(e.task.spec, e.task.opening, turns_with_facts(e), weight, e.outcome) for e, weight in episodes]
+    return [
+        Log(e.task.spec, e.task.opening, turns_with_facts(e), weight, e.outcome, e.task.domain)
+        for e, weight in episodes
+    ]
 
 
 def _block_shares(settings: WorldSettings, convention: Convention, whole: int) -> dict[int, float]:
@@ -102,13 +110,24 @@ def _block_shares(settings: WorldSettings, convention: Convention, whole: int) -
     return {size: share * sizes.count(size) + settings.whole_rate * (size == whole) for size in sorted({*sizes, whole})}
 
 
+def seen_domain(logs: Sequence[Log]) -> str:
+    """The logs' one domain, if it has a ledger of what the agent has seen."""
+    domains = {log.domain for log in logs}
+    return domains.pop() if len(domains) == 1 and domains <= SEEN_LEDGERS.keys() else ""
+
+
 def new_world(logs: Sequence[Log], settings: WorldSettings, model: Model | None = None) -> WorldModel:
     """An untrained world, with its limits fitted to the logs, and its tokenizer too unless a `model` is given."""
-    turns = [turn for log in logs for turn in log.written(settings.endings)]
+    seen = seen_domain(logs) if settings.seen_facts else ""
+    require(
+        bool(seen) or not settings.seen_facts, "seen_facts needs episodes of one domain with a ledger; leave it out."
+    )
+    written = [log.written(seen, settings.endings) for log in logs]
+    turns = [turn for some in written for turn in some]
     require(bool(turns), "Every step in these episodes was rejected; train on real episodes.")
     view = settings.view if any(log.spec.state is not None for log in logs) else "agent"
-    facts = settings.facts and view == "privileged" and any(turn.facts for turn in turns)
-    shown = (texts_shown(log.spec, log.opening, log.written(settings.endings), view, facts) for log in logs)
+    facts = bool(seen) or (settings.facts and view == "privileged" and any(turn.facts for turn in turns))
+    shown = (texts_shown(log.spec, log.opening, some, view, facts) for log, some in zip(logs, written, strict=True))
     texts = (text for some in shown for text in some)
     model = model or new_model(
         settings.model, settings.compact, texts, settings.seed, settings.objective, settings._tuning
@@ -130,6 +149,7 @@ def new_world(logs: Sequence[Log], settings: WorldSettings, model: Model | None 
         pin_rate=settings.pin_rate,
         relabel_rate=settings.relabel_rate if relabels else 0.0,
         endings=settings.endings,
+        seen_facts=seen,
     )
     return WorldModel(model, config)
 
@@ -139,12 +159,12 @@ def weigh_windows(
 ) -> list[tuple[Window, float]]:
     """The distinct sequences to train on, and how often to draw each. One that holds a mistake is drawn more often."""
     unique: dict[tuple[Tokens, int], tuple[Window, float]] = {}
-    packs = world._model.backbone.convention.attention != "full"
+    config, packs = world._config, world._model.backbone.convention.attention != "full"
     for log in logs:
         # The opening is the first exchange, so a turn's number is one above its index.
         packed = [
             Window(whole.tokens, taught)
-            for whole in world._renderer.episode(log.spec, log.opening, log.written(world._config.endings))
+            for whole in world._renderer.episode(log.spec, log.opening, log.written(config.seen_facts, config.endings))
             if (taught := [answer for answer in whole.answers if answer.turn > log.known])
         ]
         for window in packed if packs else (row for whole in packed for row in one_by_one(whole)):
