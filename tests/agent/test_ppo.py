@@ -10,6 +10,7 @@ from steerworld.agent.critic import Critic
 from steerworld.agent.policy import Policy
 from steerworld.agent.ppo import Ppo
 from steerworld.agent.scripts import PolicyConfig
+from steerworld.agent.trees import Response
 from steerworld.agent.updates import PolicyLoss, critic_backward, policy_backward
 
 from corridor import Cloning, Corridor, logged, success
@@ -35,6 +36,23 @@ def test_the_trainer_sees_the_probabilities_that_were_sampled(model, config):
             child.advantage = advantage
         loss = policy_backward(policy, [tree.states for tree in trees], PolicyLoss(0, 0))
         assert loss == pytest.approx(-advantage, abs=2e-4)
+
+
+@backbones("compact")
+def test_the_policys_loss_by_token_and_by_action_worked_by_hand(model):
+    """Every ratio is 1. The first action has the advantage 2 and is cut to one token, and the second has -1."""
+    policy, _, [tree, _] = grown(model)
+    action = tree.paths[0][1].step.action
+    short = replace(action, tokens=action.tokens[:1], logprobs=action.logprobs[:1])
+    assert len(action.tokens) == 3
+
+    def loss(**how):
+        rows = [Response(short, 2.0), Response(action, -1.0)]
+        return policy_backward(policy, [[tree.root]], replace(BRIEF, **how)._loss, lambda _: rows)
+
+    assert loss() == pytest.approx(-(2 - 3) / 4, abs=1e-3)
+    assert loss(mean_over="actions") == pytest.approx(-(2 - 1) / 2, abs=1e-3)
+    assert loss(negative_weight=0.2) == pytest.approx(-(2 - 0.6) / 4, abs=1e-3)
 
 
 @backbones("compact")

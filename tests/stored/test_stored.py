@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import steerworld as sw
+from steerworld.agent.critic import Critic
 from steerworld.models.remote.cache import ReplyCache
 
-from helpers import KITCHEN_WIN, Kitchen, run
+from helpers import KITCHEN_WIN, Kitchen, queries_of, run
 
 FIRST = Path(__file__).parent / "1"
 
@@ -33,6 +34,19 @@ def test_the_agent_still_wins_in_the_world(stem, monkeypatch):
     simulator = sw.Simulator(Kitchen(), sw.load_world(f"{stem}world"))
     [episode] = run(simulator, sw.load_agent(f"{stem}agent"), ["kitchen"])
     assert (transcript(episode), episode.outcome) == (KITCHEN_WIN, "success")
+
+
+def test_a_wm_ppo_run_keeps_its_values_and_its_foresight():
+    """Its world reads seen facts and tags endings. The values are those that the critic gave when it was saved."""
+    folder = FIRST.parent / "2" / "wm-ppo"
+    policy = sw.load_agent(folder)
+    [episode] = run(Kitchen(), policy, ["kitchen"])
+    forecasts = sw.load_world(folder / "world")._forecast(queries_of(episode))
+    assert [one.prediction.text for one in forecasts] == [seen for _, seen in KITCHEN_WIN]
+    assert [one.ending for one in forecasts] == [None] * 6 + ["success"]
+    spec, opening = episode.task.spec.for_agent(), episode.task.opening
+    prompts = [policy._script.prompt(sw.View(spec=spec, opening=opening, steps=episode.steps[:n])) for n in (0, 1, 6)]
+    assert Critic.beside(policy, folder).values([prompts]) == pytest.approx([0.08793, 0.08691, 0.08574], abs=1e-4)
 
 
 def test_an_endpoints_cache_opens(tmp_path):
