@@ -6,7 +6,7 @@ With no part, it runs them all. A finished part is kept in OUT and not run again
 two processes can share it once `warm-up` is done. Each call ends by printing the results so far.
 
 Every arm starts from one weak agent and one critic, and gets the same real steps. 300 training games are kept out of
-every part. Each arm has five trials on them, and keeps the settings of its best.
+every part. Each arm has six trials on them, and keeps the settings of its best.
 """
 
 import itertools
@@ -27,7 +27,7 @@ from steerworld.workflows.demonstration import _divide
 
 from parts import Parts
 
-SEEDS, STEPS, TUNING_STEPS = (0, 1, 2), 12_000, 8_000
+SEEDS, STEPS, TUNING_STEPS = (0, 1, 2), 16_000, 8_000
 SHARED = {"max_steps": 20, "discount": 0.95, "warm_up": 0}
 ARMS = {
     "ppo": sw.PpoSettings(tasks=44, **SHARED),
@@ -40,15 +40,17 @@ SLOW, FAST = {"learning_rate": 5e-4}, {"learning_rate": 1.2e-3}
 SHORT = FAST | {"minibatch": 96, "gae_lambda": 0.4}
 NARROW = SHORT | {"tasks": 28, "branches": 1}
 GENTLE = FAST | {"minibatch": 160, "gae_lambda": 0.7, "negative_weight": 0.2, "mean_over": "actions"}
+STEADY = GENTLE | {"critic_learning_rate": 5e-4, "gae_lambda": 0.5}
 TRIALS = {
-    "ppo": (SLOW, FAST, SHORT, SHORT | {"minibatch": 256, "learning_rate": 2.5e-3}, GENTLE),
-    "branches": (SLOW, FAST, SHORT, NARROW, GENTLE),
+    "ppo": (SLOW, FAST, SHORT, SHORT | {"minibatch": 256, "learning_rate": 2.5e-3}, GENTLE, STEADY),
+    "branches": (SLOW, FAST, SHORT, NARROW, GENTLE, STEADY | {"tasks": 28, "branches": 1}),
     "wm-ppo": (
         SLOW | {"world": {"seen_facts": False}},
         FAST,
         SHORT,
         NARROW | {"candidates": 8, "policy_strength": 2},
         GENTLE,
+        STEADY | {"tasks": 28, "branches": 1, "policy_strength": 4},
     ),
 }
 VARIANTS = {
@@ -63,7 +65,7 @@ VARIANTS = {
 }
 COUNTS = (
     "pairs pairs_right pairs_wrong transitions discarded_transitions world_steps world_exact "
-    "wins_foreseen wins_missed wins_imagined"
+    "wins_foreseen wins_missed wins_imagined decision_points advice_rows"
 )
 
 
