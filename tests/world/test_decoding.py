@@ -90,7 +90,7 @@ def test_good_drafts_are_kept_and_save_passes(monkeypatch, temperature):
     for method in ("causal", "verify"):
         world = sw.load_world(STORED / "qwen3-world", sw.DecodeSettings(method=method))
         passes = count_passes(world._model.backbone, monkeypatch)
-        answers[method], rows[method] = world.predict(queries), sum(map(len, passes))
+        answers[method], rows[method] = [world.predict([query]) for query in queries], len(passes)
     assert answers["verify"] == answers["causal"]
     assert rows["verify"] < (0.95 if temperature else 0.5) * rows["causal"]
 

@@ -44,6 +44,8 @@ def print_table(rows: Iterable[Iterable[str]], title: str | None = None, header:
         table.add_row(*map(printable, row))
     for column in table.columns:
         column.overflow = "fold"
+    if header:  # A grid's row names stay whole, unless one would crowd out the figures.
+        table.columns[0].no_wrap = max((len(str(cell)) for cell in table.columns[0].cells), default=0) <= 32
     Console(markup=False, highlight=False, emoji=False).print(table)
 
 
