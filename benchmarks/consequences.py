@@ -53,6 +53,16 @@ TRIALS = {
         STEADY | {"tasks": 28, "branches": 1, "policy_strength": 4},
     ),
 }
+FEW = STEADY | {"tasks": 28, "branches": 1}
+FINALS = {
+    "ppo": (STEADY, STEADY | {"learning_rate": 2e-3}, STEADY | {"tasks": 28, "minibatch": 96}),
+    "branches": (FEW, FEW | {"learning_rate": 2e-3}, FEW | {"tasks": 18, "minibatch": 96}),
+    "wm-ppo": (
+        FEW | {"min_margin": 0.1, "policy_strength": 2},
+        FEW | {"min_margin": 0.1, "policy_strength": 2, "value_strength": 0, "candidates": 8},
+        FEW | {"min_margin": 0.2, "policy_strength": 1, "candidates": 8},
+    ),
+}
 VARIANTS = {
     "policy-channel": {"value_strength": 0},
     "value-channel": {"policy_strength": 0},
@@ -87,7 +97,10 @@ class Study(Parts):
             "diagnosis-facts": partial(self.diagnosis, "facts-world"),
         }
         for arm in ARMS:
-            self.parts |= {f"tune-{arm}-{n}": partial(self.tune, arm, trial) for n, trial in enumerate(TRIALS[arm])}
+            self.parts |= {
+                f"tune-{arm}-{n}": partial(self.tune, arm, one, TUNING_STEPS) for n, one in enumerate(TRIALS[arm])
+            }
+            self.parts |= {f"final-{arm}-{n}": partial(self.tune, arm, one, STEPS) for n, one in enumerate(FINALS[arm])}
             self.parts |= {f"{arm}-{seed}": partial(self.run, arm, {"seed": seed}) for seed in SEEDS}
         self.parts |= {name: partial(self.run, "wm-ppo", changes) for name, changes in VARIANTS.items()}
         self.parts |= {"timing": self.timing}
@@ -153,8 +166,8 @@ class Study(Parts):
         logged = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
         return summary | {key: sum(row[key] for row in logged) for key in COUNTS.split() if key in logged[0]}
 
-    def tune(self, arm, trial, folder):
-        summary = self.go_on(folder, updated(ARMS[arm], trial | {"step_budget": TUNING_STEPS, "seed": 10}))
+    def tune(self, arm, trial, steps, folder):
+        summary = self.go_on(folder, updated(ARMS[arm], trial | {"step_budget": steps, "seed": 10}))
         return summary | {"success": statistics.fmean(self.wins(folder, self.held_out)), "trial": trial}
 
     def timing(self, folder):
@@ -172,7 +185,7 @@ class Study(Parts):
         return found
 
     def tuned(self, arm):
-        trials = [self.result(f"tune-{arm}-{n}") for n in range(len(TRIALS[arm]))]
+        trials = [self.result(f"final-{arm}-{n}") for n in range(len(FINALS[arm]))]
         return updated(ARMS[arm], max(trials, key=lambda trial: trial["success"])["trial"])
 
     def run(self, arm, changes, folder):

@@ -6,7 +6,7 @@ Departures from the paper:
 - The extra candidates are drawn after the chain is played, from the caches that it left.
 - Advice joins the minibatch of its state, so it adds no optimiser steps.
 - A successor at the step limit is worth 0 unless it is a win.
-- The options of `LookaheadSettings`, and `gate_pairs`.
+- The options of `LookaheadSettings`, `gate_pairs` and `min_margin`.
 """
 
 import statistics
@@ -43,13 +43,15 @@ class WmPpoSettings(PpoSettings):
     gate_iterations: int = 4
     gate_pairs: int = 600
     """The gate looks further back until it has this many pairs."""
+    min_margin: float = 0.0
+    """Both channels pass over a decision point with a smaller margin, whatever the gate says."""
     lookahead: LookaheadSettings = field(default_factory=LookaheadSettings)
     world: OnlineWorldSettings = field(default_factory=OnlineWorldSettings)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range(self, 2, "candidates", most=256)
-        require_range(self, 0, "policy_strength", "value_strength", "gate_pairs")
+        require_range(self, 0, "policy_strength", "value_strength", "gate_pairs", "min_margin")
         require_range(self, 1, "gate_iterations")
         require(
             self.branches > 0 or not self.gate, "The gate learns from branches; ask for some, or set gate to false."
@@ -152,7 +154,8 @@ class WmPpo(Adviser):
         weights = [one.weight for one in evidence] if settings.gate else [1.0] * BINS
         self._weights.append(weights)
         for node, decision, margin in points:
-            self._open_channels(node, decision, margin, weights[bin_of(margin, cuts)])
+            if margin >= settings.min_margin:
+                self._open_channels(node, decision, margin, weights[bin_of(margin, cuts)])
         gate = {
             "gate_weights": weights,
             "gate_pairs": [one.pairs for one in evidence],
