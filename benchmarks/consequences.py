@@ -6,7 +6,7 @@ With no part, it runs them all. A finished part is kept in OUT and not run again
 two processes can share it once `warm-up` is done. Each call ends by printing the results so far.
 
 Every arm starts from one weak agent and one critic, and gets the same real steps. 300 training games are kept out of
-every part. Each arm has six trials on them, and keeps the settings of its best.
+every part. On them each arm has six short trials and then five of full length, and keeps the best of those five.
 """
 
 import itertools
@@ -41,26 +41,40 @@ SHORT = FAST | {"minibatch": 96, "gae_lambda": 0.4}
 NARROW = SHORT | {"tasks": 28, "branches": 1}
 GENTLE = FAST | {"minibatch": 160, "gae_lambda": 0.7, "negative_weight": 0.2, "mean_over": "actions"}
 STEADY = GENTLE | {"critic_learning_rate": 5e-4, "gae_lambda": 0.5}
+FEW, SCALED = STEADY | {"tasks": 28, "branches": 1}, {"balanced_advice": False}
 TRIALS = {
     "ppo": (SLOW, FAST, SHORT, SHORT | {"minibatch": 256, "learning_rate": 2.5e-3}, GENTLE, STEADY),
-    "branches": (SLOW, FAST, SHORT, NARROW, GENTLE, STEADY | {"tasks": 28, "branches": 1}),
+    "branches": (SLOW, FAST, SHORT, NARROW, GENTLE, FEW),
     "wm-ppo": (
         SLOW | {"world": {"seen_facts": False}},
         FAST,
         SHORT,
         NARROW | {"candidates": 8, "policy_strength": 2},
-        GENTLE,
-        STEADY | {"tasks": 28, "branches": 1, "policy_strength": 4},
+        GENTLE | SCALED,
+        FEW | SCALED | {"policy_strength": 4},
     ),
 }
-FEW = STEADY | {"tasks": 28, "branches": 1}
 FINALS = {
-    "ppo": (STEADY, STEADY | {"learning_rate": 2e-3}, STEADY | {"tasks": 28, "minibatch": 96}),
-    "branches": (FEW, FEW | {"learning_rate": 2e-3}, FEW | {"tasks": 18, "minibatch": 96}),
+    "ppo": (
+        STEADY,
+        STEADY | {"learning_rate": 2e-3},
+        STEADY | {"tasks": 28, "minibatch": 96},
+        STEADY | {"negative_weight": 0.05},
+        STEADY | {"gae_lambda": 0.2},
+    ),
+    "branches": (
+        FEW,
+        FEW | {"learning_rate": 2e-3},
+        FEW | {"tasks": 18, "minibatch": 96},
+        FEW | {"negative_weight": 0.05},
+        FEW | {"gae_lambda": 0.2},
+    ),
     "wm-ppo": (
-        FEW | {"min_margin": 0.1, "policy_strength": 2},
-        FEW | {"min_margin": 0.1, "policy_strength": 2, "value_strength": 0, "candidates": 8},
-        FEW | {"min_margin": 0.2, "policy_strength": 1, "candidates": 8},
+        FEW | SCALED | {"min_margin": 0.1, "policy_strength": 2},
+        FEW | SCALED | {"min_margin": 0.1, "policy_strength": 2, "value_strength": 0, "candidates": 8},
+        FEW | SCALED | {"min_margin": 0.2, "policy_strength": 1, "candidates": 8},
+        FEW,
+        FEW | {"min_margin": 0.05, "policy_strength": 0.4},
     ),
 }
 VARIANTS = {
@@ -102,6 +116,7 @@ class Study(Parts):
             }
             self.parts |= {f"final-{arm}-{n}": partial(self.tune, arm, one, STEPS) for n, one in enumerate(FINALS[arm])}
             self.parts |= {f"{arm}-{seed}": partial(self.run, arm, {"seed": seed}) for seed in SEEDS}
+        self.parts |= {f"early-wm-ppo-{seed}": partial(self.early, seed) for seed in SEEDS}
         self.parts |= {name: partial(self.run, "wm-ppo", changes) for name, changes in VARIANTS.items()}
         self.parts |= {"timing": self.timing}
 
@@ -184,9 +199,16 @@ class Study(Parts):
             found[name] = seconds | {"ratio": seconds["wm-ppo"] / seconds["branches"]}
         return found
 
+    def best(self, name, trials):
+        return trials[max(range(len(trials)), key=lambda n: self.result(f"{name}-{n}")["success"])]
+
     def tuned(self, arm):
-        trials = [self.result(f"final-{arm}-{n}") for n in range(len(FINALS[arm]))]
-        return updated(ARMS[arm], max(trials, key=lambda trial: trial["success"])["trial"])
+        return updated(ARMS[arm], self.best(f"final-{arm}", FINALS[arm]))
+
+    def early(self, seed, folder):
+        """WM-PPO as the short trials alone would have set it."""
+        changes = self.best("tune-wm-ppo", TRIALS["wm-ppo"]) | {"seed": seed, "step_budget": STEPS}
+        return self.go_on(folder, updated(ARMS["wm-ppo"], changes)) | self.validate(folder)
 
     def run(self, arm, changes, folder):
         return self.go_on(folder, updated(self.tuned(arm), changes | {"step_budget": STEPS})) | self.validate(folder)

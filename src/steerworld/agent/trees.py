@@ -14,6 +14,8 @@ class Response(NamedTuple):
 
     action: Action
     advantage: float
+    balanced: bool = False
+    """Whether it keeps its full weight below zero."""
 
 
 @dataclass(eq=False)

@@ -28,7 +28,8 @@ class PolicyLoss(NamedTuple):
 
     def weight(self, row: Response) -> float:
         """That of each of the row's tokens."""
-        return (self.negative_weight if row.advantage < 0 else 1) / (len(row.action.tokens) if self.by_action else 1)
+        scaled = row.advantage < 0 and not row.balanced
+        return (self.negative_weight if scaled else 1) / (len(row.action.tokens) if self.by_action else 1)
 
 
 def minibatches(trees: Sequence[Tree], size: int, rng: Random, *, mix: bool) -> Iterator[Minibatch]:
@@ -52,7 +53,7 @@ def policy_backward(
     """Adds the gradient of the clipped loss, a mean over the rows or their tokens. Returns that loss."""
 
     def add(packing: Packing, node: Node) -> None:
-        for action, _ in rows_of(node):
+        for action, *_ in rows_of(node):
             packing.want(node.prompt + action.tokens[:-1], len(action.tokens))
 
     lengths = [len(row.action.tokens) for tree in minibatch for node in tree for row in rows_of(node)]

@@ -45,6 +45,8 @@ class WmPpoSettings(PpoSettings):
     """The gate looks further back until it has this many pairs."""
     min_margin: float = 0.0
     """Both channels pass over a decision point with a smaller margin, whatever the gate says."""
+    balanced_advice: bool = True
+    """Keep `negative_weight` off the policy channel, so that a state's rows still sum to zero."""
     lookahead: LookaheadSettings = field(default_factory=LookaheadSettings)
     world: OnlineWorldSettings = field(default_factory=OnlineWorldSettings)
 
@@ -167,7 +169,8 @@ class WmPpo(Adviser):
 
     def _open_channels(self, node: Node, decision: Decision, margin: float, weight: float) -> None:
         settings, valued = self._settings, decision.valued
-        node.advice = advice(valued, weight * settings.policy_strength)
+        rows = advice(valued, weight * settings.policy_strength)
+        node.advice = [row._replace(balanced=settings.balanced_advice) for row in rows]
         if margin > 0 and weight * settings.value_strength:
             target = settings.discount * statistics.fmean(value for _, value in valued)
             node.anchor = (target, weight * settings.value_strength)
