@@ -46,13 +46,14 @@ def test_the_policys_loss_by_token_and_by_action_worked_by_hand(model):
     short = replace(action, tokens=action.tokens[:1], logprobs=action.logprobs[:1])
     assert len(action.tokens) == 3
 
-    def loss(**how):
-        rows = [Response(short, 2.0), Response(action, -1.0)]
+    def loss(balanced=False, **how):
+        rows = [Response(short, 2.0), Response(action, -1.0, balanced)]
         return policy_backward(policy, [[tree.root]], replace(BRIEF, **how)._loss, lambda _: rows)
 
     assert loss() == pytest.approx(-(2 - 3) / 4, abs=1e-3)
     assert loss(mean_over="actions") == pytest.approx(-(2 - 1) / 2, abs=1e-3)
     assert loss(negative_weight=0.2) == pytest.approx(-(2 - 0.6) / 4, abs=1e-3)
+    assert loss(balanced=True, negative_weight=0.2) == pytest.approx(loss())
 
 
 @backbones("compact")

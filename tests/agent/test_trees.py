@@ -107,6 +107,6 @@ def test_margins_are_cut_at_the_papers_quantiles_and_a_cut_belongs_to_the_lower_
 def test_advice_worked_by_hand():
     a, b, c = (sw.Action(text=text) for text in "abc")
     assert advice([(a, 0.2), (b, 0.9), (a, 0.2), (c, 0.1)], 0.8) == [
-        (action, pytest.approx(advantage)) for action, advantage in [(a, -0.2), (b, 0.6), (a, -0.2), (c, -0.2)]
+        (action, pytest.approx(advantage), False) for action, advantage in [(a, -0.2), (b, 0.6), (a, -0.2), (c, -0.2)]
     ]
     assert advice([(a, 0.2), (b, 0.9)], 0) == advice([(a, 0.5), (b, 0.5)], 1) == []

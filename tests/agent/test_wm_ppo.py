@@ -130,6 +130,7 @@ def test_with_every_weight_at_zero_the_update_is_that_of_branches_alone(start, t
     for name, changes, same in (
         ("policy", {"value_strength": 0}, [False, True]),
         ("value", {"policy_strength": 0}, [True, False]),
+        ("neither", {"min_margin": 9}, [True, True]),
     ):
         assert [a == b for a, b in zip(trained(name, replace(late, **changes)), wanted, strict=True)] == same
 
