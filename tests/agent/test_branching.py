@@ -80,7 +80,8 @@ def test_a_replay_that_opens_differently_or_meets_an_outage_is_dropped(start):
 @pytest.mark.filterwarnings("ignore:The gate never")
 def test_a_run_shows_replayed_steps_apart_and_has_no_pair_for_a_diverged_replay(start, tmp_path):
     env, settings = Fickle(), sw.WmPpoSettings(iterations=3, warm_up=1, world=sw.OnlineWorldSettings(max_tokens=8))
-    summary = sw.train_agent(env, tmp_path, settings, init=start)
+    with pytest.warns(UserWarning, match="replays differed"):
+        summary = sw.train_agent(env, tmp_path, settings, init=start)
     assert summary["real_steps"] + summary["replayed_steps"] == len(env.taken)
     assert summary["replayed_steps"] > 0 and summary["diverged_replays"] > 0
     for line in logged(tmp_path)[1:]:

@@ -269,3 +269,13 @@ def test_a_mistake_is_named_before_anything_is_written(start, tmp_path, settings
     with pytest.raises(sw.SteerworldError, match=cause):
         sw.train_agent(Corridor(), tmp_path / "run", settings, init=start, **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_whose_predictions_are_all_discarded_says_so(start, tmp_path, monkeypatch):
+    cut = Forecast(sw.Prediction(text="You", complete=False), None, 1)
+    monkeypatch.setattr(WorldModel, "_forecast", lambda _, queries: [cut] * len(queries))
+    settings = sw.WmPpoSettings(
+        iterations=2, warm_up=1, tasks=4, gate=False, lookahead=sw.LookaheadSettings(checks=True)
+    )
+    with pytest.warns(UserWarning, match="No state had two actions"):
+        assert sw.train_agent(Cloning(), tmp_path, settings, init=start)["decision_points"] == 0

@@ -68,3 +68,12 @@ def test_a_checkpoints_own_models_are_used_and_missing_ones_are_fitted(start, tm
     assert saved["real_steps"] + saved["replayed_steps"] == len(env.taken) and not env.open
     fitted = sw.diagnose_agent(start, Cloning(), replace(SMALL, seed=1), world=stopped / "world")
     assert (fitted["critic"], fitted["world"]) == ("fitted", str(stopped / "world"))
+
+
+@pytest.mark.filterwarnings("ignore:The run ended within", "ignore:Every episode had")
+def test_the_world_of_a_replaced_run_is_not_used(start, tmp_path):
+    settings = sw.WmPpoSettings(iterations=1, warm_up=1, tasks=4, world=sw.OnlineWorldSettings(max_tokens=8))
+    sw.train_agent(Cloning(), tmp_path, settings, init=start)
+    assert sw.diagnose_agent(tmp_path, Cloning(), SMALL)["world"] == str(tmp_path / "world")
+    sw.train_agent(Cloning(), tmp_path, sw.PpoSettings(iterations=1, tasks=4), init=start, overwrite=True)
+    assert sw.diagnose_agent(tmp_path, Cloning(), SMALL)["world"] == "fitted"

@@ -86,6 +86,7 @@ class WmPpo(Adviser):
         self._gate = Gate(settings.gate_iterations, settings.gate_pairs)
         self._unlearned: list[Log] = []
         self._weights: list[list[float]] = []
+        self._points = 0
 
     def save(self, folder: Path) -> None:
         self._world.save(folder / WORLD)
@@ -95,12 +96,14 @@ class WmPpo(Adviser):
         return {
             "advised_iterations": len(self._weights),
             "open_iterations": sum(map(any, self._weights)),
+            "decision_points": self._points,
             "mean_gate_weights": dict(zip(("low", "middle", "high"), means, strict=False)),
         }
 
     def advise(self, iteration: int, played: Sequence[Played], trees: Sequence[Tree]) -> dict[str, Json]:
         settings, warming = self._settings, iteration < self._settings.warm_up
         logged = {} if warming else self._advise(played, trees)
+        self._points += logged.get("decision_points", 0)
         if warming or not settings.world.frozen:
             self._unlearned += executed(played)
         if self._unlearned and iteration + 1 >= settings.warm_up:

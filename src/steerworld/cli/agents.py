@@ -1,5 +1,6 @@
 """The `agent` commands."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +47,15 @@ def agent_clone(
     report(sw.clone_agent(files, out, choices.apply(sw.CloneSettings()), overwrite=overwrite), as_json)
 
 
+def _require_own_keys(choices: o.Choices, algorithm: str) -> None:
+    simulated = algorithm == "wm-ppo" and "simulator" in choices
+    require(not simulated, "WM-PPO has no simulator; to check its predictions, set lookahead.checks.")
+    keys = {name: {field.name for field in fields(getattr(sw, kind))} for name, kind in _ALGORITHMS.items()}
+    for other, known in keys.items():
+        stray = min((key for key in known - keys[algorithm] if key in choices), default="")
+        require(not stray, f"{stray} is a setting of {other}, not of {algorithm}; leave it out, or change --algorithm.")
+
+
 @agent_app.command("train")
 def agent_train(
     env: o.Env,
@@ -64,7 +74,7 @@ def agent_train(
     list_actions: o.ListActions = None,
     restrict_actions: o.RestrictActions = None,
     iterations: Annotated[int | None, Option(help="Rounds of playing and updating.")] = None,
-    branches: Annotated[int | None, Option(help="PPO: episodes that leave each task's first one.")] = None,
+    branches: Annotated[int | None, Option(help="PPO: episodes that branch off each task's chain.")] = None,
     kl: Annotated[float | None, Option(help="GRPO: the weight of the KL divergence from the start.")] = None,
     revisit: Annotated[float | None, Option(help="GRPO: the share of tasks taken from those that vary.")] = None,
     refresh_rounds: Annotated[int | None, Option(help="GRPO: times to retrain the world on real play.")] = None,
@@ -101,6 +111,8 @@ def agent_train(
         max_steps=max_steps,
         seed=seed,
     )
+    _require_own_keys(choices, algorithm)
+    require(iterations is None or "step_budget" not in choices, "step_budget replaces --iterations; give one of them.")
     refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
     how = choices.agent(thinking, list_actions, restrict_actions)
     summary = sw.train_agent(

@@ -93,6 +93,9 @@ class Choices:
         require("endpoint" not in self._values, "Unknown key 'endpoint'; write agent.endpoint or prompt.endpoint.")
         return updated(defaults, self._values)
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
     def table(self, name: str, defaults: T, **flags: Json) -> T:
         given = {key: value for key, value in flags.items() if value is not None}
         return updated(updated(defaults, self._values.pop(name, {}), name), given, name)

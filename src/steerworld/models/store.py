@@ -138,7 +138,10 @@ def load_model(
     try:
         manifest = read_json(folder / _MANIFEST)
         check_version(manifest.get("version"), _VERSION, str(folder))
-        require(manifest["role"] == role, f"{path} holds the {manifest['role']} of a run; give the {role}'s folder.")
+        own = f", {root / role}" if stored_in(root / role) else ""
+        require(
+            manifest["role"] == role, f"{path} holds the {manifest['role']} of a run; give the {role}'s folder{own}."
+        )
         if manifest["compact"] is None:
             return _pretrained(str(folder), use, tuning, seed), from_plain(config, manifest["config"])
         _require_whole(tuning)

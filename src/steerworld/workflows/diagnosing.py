@@ -18,7 +18,7 @@ from steerworld.agent.trees import Tree
 from steerworld.agent.updates import minibatches, policy_backward
 from steerworld.agent.wm_ppo import advice
 from steerworld.core.errors import SteerworldError, require
-from steerworld.core.files import PathLike
+from steerworld.core.files import PathLike, read_json
 from steerworld.core.protocols import Environment
 from steerworld.core.records import require_kind, require_range
 from steerworld.core.seeds import derive_seed, keyed_random
@@ -135,6 +135,13 @@ def _against(plain: Sequence[Episode], episodes: Sequence[Episode]) -> dict[str,
     return {key: scored[key] for key in ("episodes", "success", "interval")} | {"change_interval": change}
 
 
+def _own_world(folder: Path) -> Path | None:
+    """A world that a replaced run left in the folder is not this agent's."""
+    record = folder / "run.json"
+    own = not record.is_file() or (read_json(record).get("inputs") or {}).get("algorithm") == "wm-ppo"
+    return folder / WORLD if own and stored_in(folder / WORLD) else None
+
+
 def diagnose_agent(
     path: PathLike,
     env: PathLike | Environment,
@@ -158,8 +165,7 @@ def diagnose_agent(
         path, agent or AgentSettings(), settings.temperature, tuning=settings._tuning, seed=settings.seed
     )
     saved_critic = Critic.beside(policy, path)
-    if world is None and saved_critic and stored_in(beside := Path(path).expanduser() / WORLD):
-        world = beside
+    world = _own_world(Path(path).expanduser()) if world is None and saved_critic else world
     online = OnlineWorld(world, policy, OnlineWorldSettings(), settings._tuning, settings.seed)
     sources = {"critic": "saved" if saved_critic else "fitted", "world": str(world) if online.world else "fitted"}
 

@@ -31,6 +31,7 @@ from steerworld.world.model import WorldModel
 from steerworld.world.simulator import Simulator
 
 Algorithm = GrpoSettings | PpoSettings
+_DIVERGED = 0.25
 
 
 def _untrained(env: Environment, task_ids: Sequence[str], settings: Algorithm, agent: AgentSettings) -> Policy:
@@ -129,6 +130,10 @@ def _run_ppo(
         _warn(summary, "The run ended within warm_up, so it was plain PPO.")
     elif adviser and not summary["open_iterations"]:
         _warn(summary, "The gate never opened, so this was PPO with branches; see the gate's figures in metrics.jsonl.")
+    elif adviser and not summary["decision_points"]:
+        _warn(summary, "No state had two actions to compare, so this was PPO with branches; see metrics.jsonl.")
+    if summary["diverged_replays"] > _DIVERGED * summary["branches"]:
+        _warn(summary, f"{summary['diverged_replays']} branches were dropped, as their replays differed; add `clone`.")
     return run.finish(summary, policy._save, trainer.save_others)
 
 
@@ -159,7 +164,9 @@ def train_agent(
     if isinstance(source, Simulator):
         _require_trainable(source, ids, folder)
     if world is not None:
-        require(isinstance(world, str | os.PathLike), f"world must be a folder or a name, not {world!r:.60}.")
+        require(
+            isinstance(world, str | os.PathLike), f"world must be a folder or a name, not a {type(world).__name__}."
+        )
         _require_elsewhere(world, folder)
     agent = agent or AgentSettings()
     if init is None:
