@@ -7,12 +7,12 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from steerworld.core.errors import SteerworldError
+from steerworld.core.errors import SteerworldError, require
 from steerworld.core.types import Json
 
 PathLike = str | os.PathLike[str]
@@ -28,12 +28,12 @@ def _encoding(head: bytes) -> str:
 
 
 @contextmanager
-def open_text(path: PathLike) -> Iterator[TextIO]:
+def open_text(path: PathLike, errors: str = "strict") -> Iterator[TextIO]:
     """Opens UTF-8 or UTF-16 text, gzipped or not, with any line endings. `-` is standard input."""
     try:
         with open(0, "rb", closefd=False) if str(path) == "-" else Path(path).expanduser().open("rb") as raw:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            with io.TextIOWrapper(stream, encoding=_encoding(stream.peek(2))) as text:
+            with io.TextIOWrapper(stream, encoding=_encoding(stream.peek(2)), errors=errors) as text:
                 yield text
     except UnicodeError as error:
         raise SteerworldError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8.") from error
@@ -70,6 +70,23 @@ def check_version(found: Json, newest: int, where: str) -> None:
         raise SteerworldError(
             f"{where} has format version {found} and this release reads {newest}; upgrade steerworld."
         )
+
+
+def check_writable(path: PathLike, overwrite: bool) -> Path:
+    target = Path(path).expanduser()
+    require(not target.is_dir(), f"{path} is a folder; give a file name.")
+    require(overwrite or not target.exists(), f"{path} already exists; choose another name or pass --overwrite.")
+    return target
+
+
+@contextmanager
+def open_lines(path: Path) -> Iterator[Callable[[str], object]]:
+    """Yields a function that adds a line. The file is gzipped if its name says so, and is written whole or not at all."""
+    with (
+        staged(path) as temporary,
+        gzip.open(temporary, "wb", 3) if path.suffix == ".gz" else temporary.open("wb") as file,
+    ):
+        yield lambda line: file.write(line.encode() + b"\n")
 
 
 @contextmanager

@@ -27,9 +27,15 @@ def from_plain(kind: type[T], value: Json, where: str = "") -> T:
 def to_plain(value: Any, *, defaults: bool = True) -> Json:
     """Plain dicts and lists. Without `defaults`, a field that has its default value is left out."""
     if dataclasses.is_dataclass(value):
-        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-        return {f.name: to_plain(v, defaults=defaults) for f, v in pairs if defaults or v != f.default}
+        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value) if field.name[0] != "_")
+        return {f.name: to_plain(v, defaults=defaults) for f, v in pairs if defaults or not _is_default(f, v)}
+    if isinstance(value, dict) and any(dataclasses.is_dataclass(item) for item in value.values()):
+        return {key: to_plain(item, defaults=defaults) for key, item in value.items()}
     return [to_plain(item, defaults=defaults) for item in value] if isinstance(value, tuple) else value
+
+
+def _is_default(field: dataclasses.Field[Any], value: Any) -> bool:
+    return bool(value == (field.default if field.default_factory is dataclasses.MISSING else field.default_factory()))
 
 
 def updated(settings: T, changes: Json, where: str = "") -> T:
@@ -102,6 +108,10 @@ def _reader(kind: Any) -> _Reader:
             if not isinstance(value, list):
                 raise _wrong(where, "a list", value)
             return tuple(_reader(arguments[0])(item, f"{where}[{index}]") for index, item in enumerate(value))
+        if origin is dict:
+            if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+                raise _wrong(where, "names and values", value)
+            return {key: _reader(arguments[1])(item, f"{where}.{key}") for key, item in value.items()}
         if origin is Literal:
             if value not in arguments:
                 raise unknown(where, str(value), arguments)
@@ -118,7 +128,7 @@ def _reader(kind: Any) -> _Reader:
 
 
 def _dataclass_reader(kind: Any) -> _Reader:
-    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
+    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items() if name[0] != "_"}
     fields = dataclasses.fields(kind)
     needed = {field.name for field in fields if field.default is field.default_factory is dataclasses.MISSING}
 

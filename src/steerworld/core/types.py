@@ -6,15 +6,19 @@ from typing import Any, Literal
 Json = Any
 Span = tuple[int, int]
 
-Outcome = Literal["success", "failure", "truncated", "rejected", "errored"]
+Outcome = Literal["success", "failure", "truncated", "rejected", "errored", "unscored"]
 """How an episode ended.
 
 `success` and `failure` are the environment's own endings and `truncated` is the step limit. `rejected` means that a
 simulated step failed its checks, and counts as a failure. `errored` is an outage, left out of updates and scores.
+`unscored` is a logged episode that came to its end, with no word of how well it went.
 """
 
-Status = Literal["accepted", "repaired", "resampled", "rejected"]
-"""What the simulator had to do to get an observation that passes the checks."""
+Status = Literal["accepted", "repaired", "resampled", "rejected", "invalid"]
+"""What the simulator had to do to get an observation that passes the checks.
+
+An `invalid` call broke its tool's input schema, and is the one thing that is answered without the model.
+"""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -58,6 +62,10 @@ class Task:
     kind: str = ""
     domain: str = ""
     goal: Json = None
+    customer: str = ""
+    """The hidden instruction of the customer in a conversation."""
+    _toolbox: Any = field(default=None, compare=False, repr=False)
+    """The spec file that was given for the task's tools, with its tables. It is never stored."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -112,11 +120,19 @@ class Step:
     review: Review | None = None
     actions: tuple[str, ...] | None = None
     """The valid actions that there were to choose from, where they are known."""
+    unanswered: bool = False
+    """The log holds no answer to this action."""
+    failed: bool = False
+    """The log marks the answer as an error."""
 
     @property
     def rejected(self) -> bool:
         """True when the simulator found no observation for this action, so there is none to learn from."""
         return self.review is not None and self.review.status == "rejected"
+
+    @property
+    def _observed(self) -> bool:
+        return not self.rejected and not self.unanswered
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

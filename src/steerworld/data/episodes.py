@@ -3,50 +3,43 @@
 Every line carries the format version, so files can be joined, cut and shuffled with ordinary tools.
 """
 
-import gzip
 import json
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from steerworld.core.errors import SteerworldError, require
-from steerworld.core.files import PathLike, check_version, open_text, staged
+from steerworld.core.files import PathLike, check_version, check_writable, open_lines, open_text
 from steerworld.core.records import from_plain, to_plain
-from steerworld.core.types import Episode
+from steerworld.core.types import Episode, Json
 
 _VERSION = 1
-_MAX_LINE = 16 << 20
+MAX_LINE = 16 << 20
+_NO_VERSION = 'read a log with `steerworld import`, or add "version": 1 to an episode of docs/formats.md.'
 
 EpisodeSource = PathLike | Iterable[PathLike | Episode]
 
 
-def check_writable(path: PathLike, overwrite: bool) -> Path:
-    target = Path(path).expanduser()
-    require(not target.is_dir(), f"{path} is a folder; give a file name.")
-    require(overwrite or not target.exists(), f"{path} already exists; choose another name or pass --overwrite.")
-    return target
+def episode_line(episode: Episode, name: str) -> str:
+    line = json.dumps({"version": _VERSION} | to_plain(episode, defaults=False), separators=(",", ":"))
+    require(len(line) < MAX_LINE, f"{name} is past the limit of {MAX_LINE >> 20} MB; shorten it.")
+    return line
 
 
 def write_episodes(path: PathLike, episodes: Iterable[Episode], *, overwrite: bool = False) -> int:
     """Writes the file whole or not at all, and returns the number of episodes."""
-    target, count = check_writable(path, overwrite), 0
-    with (
-        staged(target) as temporary,
-        gzip.open(temporary, "wb", 3) if target.suffix == ".gz" else temporary.open("wb") as file,
-    ):
+    count = 0
+    with open_lines(check_writable(path, overwrite)) as write:
         for count, episode in enumerate(episodes, 1):
-            line = json.dumps({"version": _VERSION} | to_plain(episode, defaults=False), separators=(",", ":"))
-            require(len(line) < _MAX_LINE, f"Episode {count} is past the limit of {_MAX_LINE >> 20} MB; shorten it.")
-            file.write(line.encode() + b"\n")
+            write(episode_line(episode, f"Episode {count}"))
     return count
 
 
 def read_episodes(path: PathLike) -> Iterator[Episode]:
     """Streams the episodes. A bad line stops the read with the file, the line and the cause."""
     with open_text(path) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(_MAX_LINE + 1), ""), 1):
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
             where = f"{path}, line {number}"
-            require(len(line) <= _MAX_LINE, f"{where} is past the limit of {_MAX_LINE >> 20} MB; remove that line.")
+            require(len(line) <= MAX_LINE, f"{where} is past the limit of {MAX_LINE >> 20} MB; remove that line.")
             # Joining files leaves byte-order marks in the middle, and some editors end a file with Ctrl-Z.
             if text := line.strip().strip("\ufeff\x1a"):
                 yield _parse(text, where)
@@ -58,8 +51,12 @@ def _parse(line: str, where: str) -> Episode:
     except (ValueError, RecursionError) as error:
         cause = error.msg if isinstance(error, json.JSONDecodeError) else "a value is too large or too deep"
         raise SteerworldError(f"{where} is not JSON ({cause}); each line must hold one whole episode.") from error
+    return episode_of_record(record, where)
+
+
+def episode_of_record(record: Json, where: str) -> Episode:
     require(isinstance(record, dict), f"{where} is not a JSON object; each line must hold one whole episode.")
-    require("version" in record, f'{where} has no "version"; if it is an episode of docs/formats.md, add "version": 1.')
+    require("version" in record, f'{where} has no "version"; {_NO_VERSION}')
     check_version(record.pop("version", None), _VERSION, where)
     try:
         return from_plain(Episode, record)
@@ -67,12 +64,15 @@ def _parse(line: str, where: str) -> Episode:
         raise SteerworldError(f"{where}: {error}") from error
 
 
-def gather_episodes(source: EpisodeSource) -> list[Episode]:
-    """The episodes of a file, several files or a list, without those that an outage ended."""
-    episodes: list[Episode] = []
+def stream_episodes(source: EpisodeSource) -> Iterator[Episode]:
+    """The episodes of a file, several files or a list."""
     for item in source if isinstance(source, Iterable) and not isinstance(source, str) else [source]:
-        episodes.extend([item] if isinstance(item, Episode) else read_episodes(item))
-    usable = [episode for episode in episodes if episode.outcome != "errored" and episode.steps]
+        yield from [item] if isinstance(item, Episode) else read_episodes(item)
+
+
+def gather_episodes(source: EpisodeSource) -> list[Episode]:
+    """`stream_episodes`, without those that an outage ended."""
+    usable = [episode for episode in stream_episodes(source) if episode.outcome != "errored" and episode.steps]
     where = f" in {source}" if isinstance(source, str | os.PathLike) else ""
     require(bool(usable), f"There are no episodes with steps to use{where}; collect some with `steerworld collect`.")
     return usable

@@ -6,8 +6,8 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
+from steerworld.core.calls import Call
 from steerworld.core.types import Json, Tool
 
 THINKING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
@@ -16,36 +16,6 @@ _LONGEST = 1 << 17
 _OPENER = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call_start\|>|^\s*```(?:json)?")
 _FUNCTION = re.compile(r"\s*<function=([\w.-]+)>(.*?)</function>", re.DOTALL)
 _NAMED = re.compile(r"([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]")
-
-
-class Call(NamedTuple):
-    name: str
-    arguments: str
-    """A JSON object."""
-
-    @classmethod
-    def of(cls, name: Json, arguments: Json) -> "Call | None":
-        """The arguments may be an object, or JSON text that holds one."""
-        try:
-            arguments = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-            valid = isinstance(name, str) and name and isinstance(arguments, dict)
-            return cls(name, json.dumps(arguments, ensure_ascii=False, allow_nan=False)) if valid else None
-        except (ValueError, TypeError, RecursionError):
-            return None
-
-    @property
-    def text(self) -> str:
-        """The action that an environment is given, whichever model made the call."""
-        return f'{{"name": {json.dumps(self.name, ensure_ascii=False)}, "arguments": {self.arguments}}}'
-
-    @property
-    def pythonic(self) -> str:
-        pairs = (f"{key}={_python(value)}" for key, value in json.loads(self.arguments).items())
-        return f"[{self.name}({', '.join(pairs)})]"
-
-
-def _python(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
 def split_thinking(text: str) -> tuple[str, str]:

@@ -1,0 +1,1 @@
+"""Agent logs, in the forms in which other programs write them."""

@@ -1,0 +1,174 @@
+"""Chat messages of every dialect, as one list of events."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from steerworld.core.errors import require
+from steerworld.core.types import Json, Tool
+from steerworld.core.values import ABSENT, parsed
+
+_ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "agent": "assistant",
+    "ai": "assistant",
+    "gpt": "assistant",
+    "model": "assistant",
+    "function_call": "call",
+    "tool_call": "call",
+    "function": "result",
+    "function_response": "result",
+    "ipython": "result",
+    "observation": "result",
+    "tool": "result",
+    "tool_response": "result",
+}
+_CALLS = ("tool_use", "tool_call", "function_call")
+_RESULTS = ("tool_result", "tool_call_response", "function_call_output")
+_TEXTS = ("text", "input_text", "output_text", "refusal")
+_THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
+_TAGS = re.compile(r"</?(?:tool_call|tool_response)>")
+
+
+class Event(NamedTuple):
+    kind: Literal["system", "user", "assistant", "thinking", "call", "result"]
+    text: str = ""
+    name: str = ""
+    id: str = ""
+    arguments: Json = None
+    failed: bool = False
+
+
+def is_message(value: Json) -> bool:
+    if not isinstance(value, dict) or "messages" in value:
+        return False
+    return isinstance(value.get("role", value.get("from")), str) or value.get("type") in (*_CALLS, *_RESULTS)
+
+
+def first(record: Json, *keys: str) -> Json:
+    """The first of those members that is there and is not null."""
+    return next((record[key] for key in keys if isinstance(record, dict) and record.get(key) is not None), None)
+
+
+def unpacked(value: Json) -> Json:
+    """A list or an object may have been stored as JSON text."""
+    inner = parsed(value) if isinstance(value, str) else ABSENT
+    return inner if isinstance(inner, dict | list) else value
+
+
+def _is_block(value: Json) -> bool:
+    return isinstance(value, dict) and value.get("type") in (*_TEXTS, "image", "image_url", "document")
+
+
+def text_of(content: Json) -> str:
+    """Blocks of text are joined. Any other value is a result that was logged as itself, and becomes JSON."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if isinstance(content, list) and content and all(map(_is_block, content)):
+        return "\n".join(map(_block_text, content))
+    return json.dumps(content, ensure_ascii=False)
+
+
+def _block_text(block: Json) -> str:
+    text = first(block, "text", "content", "refusal") if block.get("type", "text") in _TEXTS else None
+    return f"[{block.get('type', 'attachment')}]" if text is None else text_of(text)
+
+
+def _label(value: Json) -> str:
+    return "" if value is None else str(value)
+
+
+def call_event(call: Json) -> Event:
+    call = unpacked(call)
+    function = call["function"] if isinstance(first(call, "function"), dict) else call
+    name = first(function, "name", "function_name")
+    require(isinstance(name, str) and bool(name), f"a tool call has no name: {call!r:.60}")
+    arguments = first(function, "arguments", "input", "args", "parameters", "kwargs")
+    return Event("call", name=name, id=_label(first(call, "call_id", "tool_call_id", "id")), arguments=arguments)
+
+
+def result_event(result: Json) -> Event:
+    return Event(
+        "result",
+        text_of(first(result, "content", "value", "output", "response", "result")),
+        name=_label(result.get("name")),
+        id=_label(first(result, "tool_call_id", "tool_use_id", "source_call_id", "call_id", "id")),
+        failed=first(result, "is_error", "error") is True or result.get("status") == "error",
+    )
+
+
+def listed(value: Json, what: str) -> list[Json]:
+    value = unpacked(value)
+    require(value in (None, "") or isinstance(value, list), f"its {what} are not a list")
+    return value or []
+
+
+def _tagged(text: str, role: str) -> Iterator[Event]:
+    """Hermes and Qwen write calls and results between tags, inside the text."""
+    for number, piece in enumerate(map(str.strip, _TAGS.split(text))):
+        if number % 2 and role != "assistant":
+            yield Event("result", piece)
+        elif number % 2 and isinstance(first(parsed(piece), "name"), str):
+            yield call_event(piece)
+        elif piece:
+            yield Event("assistant" if role == "assistant" else "user", piece)
+
+
+def _spoken(content: Json, role: Json) -> Iterator[Event]:
+    for block in content if isinstance(content, list) else [content]:
+        kind = block.get("type") if isinstance(block, dict) else None
+        if kind in _CALLS:
+            yield call_event(block)
+        elif kind in _RESULTS:
+            yield result_event(block)
+        elif kind in _THOUGHTS:
+            yield Event("thinking", text_of(first(block, "thinking", "content", "text")))
+        elif text := _block_text(block) if isinstance(block, dict) else text_of(block):
+            tagged = text.lstrip().startswith("<tool_response>") or (role == "assistant" and "</tool_call>" in text)
+            yield from _tagged(text, role) if tagged else [Event(role, text)]
+
+
+def message_events(message: Json) -> Iterator[Event]:
+    require(isinstance(message, dict), f"a message is not an object: {message!r:.60}")
+    if first(message, "role", "from") is None and message.get("type") in (*_CALLS, *_RESULTS, *_THOUGHTS):
+        yield from _spoken(message, "assistant")
+        return
+    said = first(message, "role", "from", "type")
+    role, content = _ROLES.get(str(said).lower()), first(message, "content", "value", "parts", "refusal")
+    require(role is not None, f"a message has the unknown role {said!r:.40}")
+    if role == "call":
+        calls = unpacked(content)
+        yield from map(call_event, calls if isinstance(calls, list) else [calls])
+    elif role == "result":
+        nested = "parts" in message or (isinstance(content, str) and content.lstrip().startswith("<tool_response>"))
+        yield from _spoken(content, "user") if nested else [result_event(message)]
+    else:
+        if thinking := first(message, "reasoning_content", "reasoning"):
+            yield Event("thinking", text_of(thinking))
+        yield from _spoken(content, role)
+        yield from map(call_event, listed(message.get("tool_calls"), "tool calls"))
+        if message.get("function_call"):
+            yield call_event(message["function_call"])
+
+
+def read_tools(definitions: Json) -> tuple[Tool, ...]:
+    tools = []
+    for definition in map(unpacked, listed(definitions, "tools")):
+        function = first(definition, "function") or definition
+        if isinstance(name := first(function, "name"), str):
+            schema = unpacked(first(function, "parameters", "input_schema", "inputSchema"))
+            description = text_of(function.get("description"))
+            tools.append(Tool(name=name, description=description, parameters=schema or {"type": "object"}))
+    return tuple(tools)
+
+
+def dialect(messages: list[Json]) -> str:
+    blocks = (b for m in messages if isinstance(m.get("content"), list) for b in m["content"] if isinstance(b, dict))
+    if any("from" in message for message in messages):
+        return "sharegpt"
+    return "anthropic" if any(block.get("type") in ("tool_use", "tool_result") for block in blocks) else "openai"

@@ -1,0 +1,128 @@
+"""Replaces secrets and personal details by stand-ins.
+
+A stand-in is a keyed hash of what it replaces. So it is the same wherever that stands, in logs and in tables, no table
+of them grows in memory, and without the key nobody can test a guess.
+"""
+
+import hmac
+import os
+import re
+import secrets
+import string
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import date, timedelta
+from typing import Literal
+
+from steerworld.core.types import Json
+from steerworld.core.values import field_of, leaves
+
+Level = Literal["none", "secrets", "personal"]
+KEY = "STEERWORLD_REDACTION_KEY"
+
+_START = r"(?:(?<![\w.+-])|(?<=\\[nrt]))"
+_SECRET_NAME = (
+    r"(?:api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d|passphrase|private[_-]?key|access[_-]?key"
+    r"|(?<!page_)(?<!page)(?<!next_)(?<!next)token)"
+)
+_PERSONAL_NAME = (
+    r"(?:(?:first|last|middle|full|given|family|customer)[_-]?name|surname|dob|date_of_birth|birth_?date|ssn"
+    r"|(?:street_?)?address(?:_?(?:line)?_?\d)?|street|zip(?:_?code)?|post(?:al)?_?code|phone(?:_?number)?"
+    r"|passport(?:_?number)?|last_four)"
+)
+_QUOTED = r"""\\*["']?\s{0,3}[:=]\s{0,3}\\*["']([^"'\\\n]{1,512})\\*["']"""
+_MAKERS = (
+    r"[sr]k[-_](?:live_|test_|ant-|proj-)[\w-]{16,}|sk-[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
+    r"|xox[abeprs]-[\w-]{10,}|hf_[A-Za-z0-9]{30,}|npm_[A-Za-z0-9]{30,}|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}"
+    r"|eyJ[\w-]{8,4096}\.[\w-]{8,8192}\.[\w-]{8,}"
+)
+_MAKERS_HINTS = "sk- k_live k_test ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox hf_ npm_ aiza akia asia eyj"
+_NAME_HINTS = "key secret passw passphrase token"
+_SECRETS = (
+    (_MAKERS_HINTS, re.compile(rf"{_START}({_MAKERS})")),
+    ("private", re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{0,16384}(?:-----END [A-Z ]{0,32}-----)?)")),
+    ("bearer basic", re.compile(r"(?:Bearer|Basic) (?=[\w.~+/-]{0,512}[\d=])([\w.~+/-]{12,}=*)")),
+    ("://", re.compile(r"""://[^\s:/@"']{0,128}:([^\s/@"'\\]{1,256})@""")),
+    (_NAME_HINTS, re.compile(_SECRET_NAME + _QUOTED, re.IGNORECASE)),
+    (_NAME_HINTS, re.compile(rf"{_SECRET_NAME}(?:=|: )(?=[\w.+/!-]{{0,512}}\d)([\w.+/!-]{{7,}}\w)", re.IGNORECASE)),
+)
+_PERSONAL = {
+    "email": re.compile(rf"{_START}([\w.+-]{{1,64}}@[\w-]{{1,63}}(?:\.[\w-]{{1,63}}){{0,6}}\.[A-Za-z]{{2,24}})"),
+    "phone": re.compile(rf"{_START}((?:\+\d{{1,3}}[ -]?)?(?:\(\d{{3}}\) ?|\d{{3}}[ .-])\d{{3}}[ .-]\d{{4}}|\+\d{{9,14}})\b"),
+    "card": re.compile(rf"{_START}([2-6]\d{{3}}(?:[ -]?\d{{4}}){{3}}|3[47]\d\d[ -]?\d{{6}}[ -]?\d{{5}})\b"),
+    "number": re.compile(rf"{_START}(\d{{3}}-\d\d-\d{{4}})\b"),
+    "detail": re.compile(rf"(?<![A-Za-z]){_PERSONAL_NAME}{_QUOTED}", re.IGNORECASE),
+}
+_FIELDS = {"secret": re.compile(f".*{_SECRET_NAME}", re.IGNORECASE), "detail": re.compile(_PERSONAL_NAME, re.IGNORECASE)}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_STAND_IN = "REDACTED-"
+
+
+def _luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    return sum(sum(divmod(digit * (1 + place % 2), 10)) for place, digit in enumerate(digits)) % 10 == 0
+
+
+class Redactor:
+    """Without a key in the environment it draws one, and its stand-ins are then those of no other run."""
+
+    def __init__(self, level: Level) -> None:
+        self._level, self._key = level, os.fsencode(os.environ.get(KEY, "")) or secrets.token_bytes(32)
+        self.counts = Counter[str]()
+
+    def _stand_in(self, kind: str, text: str) -> str:
+        digest = hmac.digest(self._key, text.encode("utf-8", "replace"), "sha512")
+        if kind in ("secret", "email"):
+            return _STAND_IN + digest[:8].hex() if kind == "secret" else f"{digest[:6].hex()}@example.com"
+        if _DATE.fullmatch(text):
+            return str(date(1940, 1, 1) + timedelta(int.from_bytes(digest[:4]) % 24_000))
+        alphabets = (
+            "123456789" if c.isdigit() else string.ascii_uppercase if c.isupper() else string.ascii_lowercase
+            for c in text
+        )
+        return "".join(
+            letters[digest[place % len(digest)] % len(letters)] if old.isalnum() else old
+            for place, (old, letters) in enumerate(zip(text, alphabets, strict=True))
+        )
+
+    def _found(self, value: Json) -> Iterator[tuple[str, str]]:
+        """Each detail and its kind, by its form or by the name of its field."""
+        texts, personal = [], self._level == "personal"
+        for trail, leaf in leaves(value):
+            if isinstance(leaf, str) and leaf:
+                texts.append(leaf)
+                kinds = (kind for kind, name in _FIELDS.items() if name.fullmatch(field_of(trail)))
+                yield from ((leaf, kind) for kind in kinds if personal or kind == "secret")
+        whole = "\n".join(texts)
+        lower = whole.lower()
+        for hints, pattern in _SECRETS:
+            if any(hint in lower for hint in hints.split()):  # Far quicker than the pattern.
+                yield from ((text, "secret") for text in pattern.findall(whole) if not text.startswith(_STAND_IN))
+        for kind, pattern in _PERSONAL.items() if personal else ():
+            yield from ((text, kind) for text in pattern.findall(whole) if kind != "card" or _luhn(text))
+
+    def __call__(self, value: Json) -> Json:
+        """What is found anywhere in the value is replaced everywhere in it, as a whole word."""
+        found: dict[str, str] = {}
+        for text, kind in self._found(value) if self._level != "none" else ():
+            # A short secret would turn common words into stand-ins, and it may be only a placeholder.
+            if len(text.strip()) >= (4 if kind == "secret" else 2):
+                found.setdefault(text, kind)
+        if not found:
+            return value
+        self.counts.update(found.values())
+        pattern = re.compile(rf"(?:(?<!\w)|(?<=\\[nrt]))(?:{_either(found)})(?!\w)")
+        stand_ins = {text: self._stand_in(kind, text) for text, kind in found.items()}
+
+        def replaced(part: Json) -> Json:
+            if isinstance(part, dict):
+                return {key if key.isidentifier() else replaced(key): replaced(item) for key, item in part.items()}
+            if isinstance(part, list):
+                return [replaced(item) for item in part]
+            return pattern.sub(lambda one: stand_ins[one[0]], part) if isinstance(part, str) else part
+
+        return replaced(value)
+
+
+def _either(texts: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))

@@ -1,0 +1,76 @@
+"""Divides an episode file so that no task, and no entity, is on both sides."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from steerworld.core.calls import is_call, read_call
+from steerworld.core.errors import require, unknown
+from steerworld.core.files import PathLike, check_writable, open_lines
+from steerworld.core.seeds import derive_seed
+from steerworld.core.types import Episode, Json
+from steerworld.core.values import field_of, leaves, parsed
+from steerworld.data.episodes import episode_line, read_episodes
+
+
+def _fields(episode: Episode) -> Iterator[tuple[str, Json]]:
+    """Those of the calls, of their results and of the goal."""
+    calls = [step for step in episode.steps if is_call(step.action.text)]
+    values = [episode.task.goal, *([read_call(step.action.text)[1], parsed(step.observation)] for step in calls)]
+    return ((field_of(trail), leaf) for trail, leaf in leaves(values) if type(leaf) in (str, int) and leaf != "")
+
+
+def _groups(file: PathLike, by: str) -> list[Counter[str]]:
+    """The episodes of each task, with the tasks that share an entity together."""
+    sizes, names, leaders = Counter[str](), set[str](), dict[tuple[str, str], tuple[str, str]]()
+
+    def leader(member: tuple[str, str]) -> tuple[str, str]:
+        while (above := leaders.setdefault(member, member)) != member:
+            leaders[member], member = leaders[above], above
+        return member
+
+    for episode in read_episodes(file):
+        sizes[episode.task.id] += 1
+        for name, value in _fields(episode) if by != "task" else ():
+            names.add(name)
+            if name == by:
+                leaders[leader(("entity", str(value)))] = leader(("task", episode.task.id))
+    if by != "task" and by not in names:
+        raise unknown("field to split by", by, ["task", *sorted(names)])
+    groups: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for task, size in sizes.items():
+        groups[leader(("task", task))][task] = size
+    return list(groups.values())
+
+
+def split_episodes(
+    file: PathLike,
+    train: PathLike,
+    valid: PathLike,
+    *,
+    by: str = "task",
+    share: float = 0.2,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Json]:
+    """Writes about `share` of the episodes to `valid` and the rest to `train`.
+
+    `by` is `task`, or a field such as `user_id`: tasks whose calls, results or goals share a value of it stay together.
+    """
+    require(0 < share < 1, f"share is {share}; give a value between 0 and 1.")
+    require(str(file) != "-", "A split reads its episodes twice, which a pipe does not allow; name the file.")
+    targets = {"train": check_writable(train, overwrite), "valid": check_writable(valid, overwrite)}
+    distinct = {check_writable(file, True).resolve(), *(target.resolve() for target in targets.values())}
+    require(len(distinct) == 3, "The episodes, --train and --valid must be three files; rename one.")
+    groups = sorted(_groups(file, by), key=lambda group: derive_seed("split", seed, min(group)))
+    require(len(groups) > 1, f"By {by}, the episodes are all of one group; split by something else, or add episodes.")
+    wanted, held = share * sum(group.total() for group in groups), Counter[str]()
+    for group in groups[:-1]:
+        if held.total() + group.total() / 2 <= wanted:
+            held += group
+    held = held or min(groups, key=Counter.total)
+    counts: dict[str, Counter[str]] = {name: Counter() for name in targets}
+    with open_lines(targets["train"]) as keep, open_lines(targets["valid"]) as hold:
+        for episode in read_episodes(file):
+            (hold if episode.task.id in held else keep)(episode_line(episode, "An episode"))
+            counts["valid" if episode.task.id in held else "train"][episode.task.id] += 1
+    return {"groups": len(groups)} | {name: {"episodes": one.total(), "tasks": len(one)} for name, one in counts.items()}
