@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steerworld.core.types import Tool
-from steerworld.models.calls import Call, parse_call, split_thinking
+from steerworld.core.calls import Call
+from steerworld.models.calls import parse_call, split_thinking
 
 WANTED = '{"name": "find", "arguments": {"id": "é 1", "all": true}}'
 FIND = Tool(name="find", parameters={"properties": {"id": {"type": "string"}, "all": {"type": "boolean"}}})

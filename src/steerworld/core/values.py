@@ -73,6 +73,19 @@ def pattern_of(trail: Trail) -> str:
     return "".join(steps).removeprefix(".")
 
 
+def part_at(value: Json, trail: Trail) -> Json:
+    """ABSENT if there is no such part."""
+    for key in trail:
+        listed = isinstance(value, list) and isinstance(key, int) and key < len(value)
+        value = value[key] if listed else value.get(key, ABSENT) if isinstance(value, dict) else ABSENT
+    return value
+
+
+def key_of(value: Json) -> str | None:
+    """A value as a table's key, if it can be one."""
+    return str(value) if type(value) in (str, int) and value != "" else None
+
+
 def matching(value: Json, pattern: str) -> list[tuple[Trail, Json]]:
     """`[]` is every item, `[2]` one of them, `*` every member, and the empty pattern the value itself."""
     found: list[tuple[Trail, Json]] = [((), value)]

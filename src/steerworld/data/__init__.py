@@ -1,1 +1,1 @@
-"""The episode file."""
+"""Episode files, and the logs and tool specs that they come from."""

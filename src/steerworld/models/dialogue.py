@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Json, Tool
-from steerworld.models.calls import Call
+from steerworld.core.calls import Call
 from steerworld.models.windows import earliest_turns, room_after
 
 

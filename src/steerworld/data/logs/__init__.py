@@ -1,1 +1,1 @@
-"""Agent logs, in the forms in which other programs write them."""
+"""Reads agent logs of many formats as episodes."""

@@ -11,7 +11,8 @@ from jinja2 import TemplateError
 
 from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Json, Tool
-from steerworld.models.calls import PYTHONIC_TAGS, THINKING_TAGS, Call
+from steerworld.core.calls import Call
+from steerworld.models.calls import PYTHONIC_TAGS, THINKING_TAGS
 from steerworld.models.chat import ChatTokenizer
 from steerworld.models.dialogue import Message, functions, joined
 from steerworld.models.windows import Tokens

@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 
 from steerworld.core.types import Json
-from steerworld.models.calls import Call, split_thinking
+from steerworld.core.calls import Call
+from steerworld.models.calls import split_thinking
 from steerworld.models.dialogue import Dialogue, Message
 
 _BYTES_A_TOKEN = 3

@@ -1,0 +1,1 @@
+"""The ledger, checks and goals of any JSON tools that a spec file describes."""

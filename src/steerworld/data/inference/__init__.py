@@ -1,0 +1,1 @@
+"""Infers a spec of tools from logged calls."""

@@ -1,0 +1,93 @@
+"""The expressions of a spec, which are in CEL: a language with no loops, no side effects and no way out.
+
+Only the spec's own text is ever compiled. Calls and results reach it as values.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.types import Json
+from steerworld.core.values import ABSENT, Trail, part_at
+
+Scope = Mapping[str, Json]
+
+_LONGEST, _DEEPEST = 2000, 24
+_NAME = r"[A-Za-z_]\w*"
+_PATH = re.compile(rf"(?!(?:true|false|null)\b){_NAME}(?:\.{_NAME}|\[\d+\])*", re.ASCII)
+_TEXT = re.compile(r"'[^'\\\n]*'")
+_FUNCTIONS: dict[str, Callable[..., Json]] = {
+    "sum": sum,
+    "total": lambda items, name: sum(item[name] for item in items),
+}
+
+
+class _Program(NamedTuple):
+    run: Callable[[Scope], Json]
+    names: frozenset[str]
+
+
+def _ordered(value: Json) -> Json:
+    """CEL gives a map's keys in a random order."""
+    if isinstance(value, dict):
+        return {str(key): _ordered(value[key]) for key in sorted(value, key=str)}
+    if isinstance(value, list):
+        return [_ordered(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+@lru_cache(maxsize=4096)
+def _compiled(expression: str) -> _Program:
+    """Paths and constants, which are all that most specs have, are read without the library."""
+    if _PATH.fullmatch(expression):
+        trail = tuple(int(part) if part.isdigit() else part for part in re.findall(r"\w+", expression))
+        return _Program(lambda scope: part_at(scope, trail), frozenset([str(trail[0])]))
+    if _TEXT.fullmatch(expression):
+        return _Program(lambda _: expression[1:-1], frozenset())
+    brackets = [1 if c in "([{" else -1 for c in expression if c in "([{}])"]
+    deep = any(sum(brackets[:count]) > _DEEPEST for count in range(min(len(brackets), _LONGEST)))
+    require(len(expression) <= _LONGEST and not deep, f"{expression!r:.60} is too long or deep; split it into values.")
+    import cel
+
+    try:
+        program = cel.compile(expression)
+    except ValueError as error:
+        cause = str(error).partition("ERROR: ")[2].partition("\n")[0].removeprefix("<input>:")
+        raise SteerworldError(f"{expression!r:.100} is not valid CEL ({cause:.120}); correct it.") from error
+    names = frozenset(program.variables())
+
+    def run(scope: Scope) -> Json:
+        try:
+            return _ordered(program.execute(_FUNCTIONS | {name: scope[name] for name in names if name in scope}))
+        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError):
+            return ABSENT
+
+    return _Program(run, names - set(re.findall(rf"\.(?:all|exists|exists_one|filter|map)\(\s*({_NAME})", expression)))
+
+
+def evaluate(expression: str, scope: Scope) -> Json:
+    """ABSENT where there is no value, as when a field is missing or unknown."""
+    return _compiled(expression).run(scope)
+
+
+def names_in(expression: str) -> frozenset[str]:
+    return frozenset(name for name in _compiled(expression).names if name.isidentifier())
+
+
+def items_of(each: str, scope: Scope) -> list[dict[str, Json]] | None:
+    """The scope with `item` and `index` for each of the list; once if there is no `each`; None if it is no list."""
+    if not each:
+        return [dict(scope)]
+    items = evaluate(each, scope)
+    return [{**scope, "item": item, "index": n} for n, item in enumerate(items)] if isinstance(items, list) else None
+
+
+def path_expression(root: str, trail: Trail) -> str:
+    steps = (f".{key}" if re.fullmatch(_NAME, str(key), re.ASCII) else f"[{key!r}]" for key in trail)
+    return root + "".join(steps)
+
+
+def constant(value: Json) -> str:
+    return repr(value) if isinstance(value, str) else {True: "true", False: "false", None: "null"}[value]

@@ -1,0 +1,83 @@
+"""JSON Schemas: inferred by genson, and checked by jsonschema."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from steerworld.core.errors import SteerworldError
+from steerworld.core.types import Json
+from steerworld.core.values import Trail, is_identifier
+
+_MAP = "\0"
+
+
+def _collapsed(value: Json) -> Json:
+    """A map by ID or date is taken as a list of its entries, or each key would become a field."""
+    if isinstance(value, dict) and value and all(map(is_identifier, value)):
+        return {_MAP: [_collapsed(item) for item in value.values()]}
+    if isinstance(value, dict):
+        return {key: _collapsed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_collapsed(item) for item in value]
+    return float(bool(value)) if type(value) is int else value  # That every number so far was whole says little.
+
+
+def _restored(schema: Json) -> Json:
+    if isinstance(schema, list):
+        return [_restored(item) for item in schema]
+    properties = schema.get("properties", {})
+    if _MAP in properties:
+        return {"type": schema["type"], "additionalProperties": _restored(properties[_MAP]["items"])}
+    inner = {key: _restored(schema[key]) for key in ("items", "anyOf") if key in schema}
+    return schema | inner | ({"properties": {k: _restored(v) for k, v in properties.items()}} if properties else {})
+
+
+def infer_schema(values: Iterable[Json]) -> Json:
+    from genson import SchemaBuilder
+
+    builder = SchemaBuilder(schema_uri=False)
+    for value in values:
+        builder.add_object(_collapsed(value))
+    return _restored({key: part for key, part in builder.to_schema().items() if key != "$schema"})
+
+
+class Fault(NamedTuple):
+    trail: Trail
+    reason: str
+
+
+class Validator:
+    """A reference to another document is never fetched."""
+
+    def __init__(self, schema: Json, where: str) -> None:
+        import jsonschema
+        from referencing import Registry
+
+        self._where = where
+        try:
+            kind: Any = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+            kind.check_schema(schema)
+        except (jsonschema.SchemaError, TypeError, AttributeError) as error:
+            cause = getattr(error, "message", error)
+            raise SteerworldError(f"{where} is not a JSON Schema ({cause!s:.100}); correct it.") from error
+        self._validator = kind(schema, registry=Registry())
+
+    def fault(self, value: Json) -> Fault | None:
+        from jsonschema.exceptions import best_match
+        from referencing.exceptions import Unresolvable
+
+        try:
+            error = best_match(self._validator.iter_errors(value))
+        except (Unresolvable, RecursionError) as problem:
+            raise SteerworldError(f"{self._where} has a $ref that leads nowhere; write that part out.") from problem
+        if error is None:
+            return None
+        message = error.message if len(error.message) <= 160 else f"{error.message[:60]} ... {error.message[-90:]}"
+        return Fault(tuple(error.absolute_path), message)
+
+
+def is_schema(schema: Json) -> bool:
+    try:
+        Validator(schema, "")
+    except SteerworldError:
+        return False
+    return isinstance(schema, dict)
