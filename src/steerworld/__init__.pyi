@@ -29,7 +29,12 @@ from steerworld.core.types import Verdict as Verdict
 from steerworld.core.types import View as View
 from steerworld.data.episodes import read_episodes as read_episodes
 from steerworld.data.episodes import write_episodes as write_episodes
+from steerworld.data.inference.inferring import infer_spec as infer_spec
+from steerworld.data.logs.importing import ImportSettings as ImportSettings
+from steerworld.data.logs.importing import import_logs as import_logs
 from steerworld.data.sources import Source as Source
+from steerworld.data.splits import split_episodes as split_episodes
+from steerworld.evaluation.auditing import audit as audit
 from steerworld.evaluation.fidelity import evaluate_world as evaluate_world
 from steerworld.evaluation.success import EvalSettings as EvalSettings
 from steerworld.evaluation.success import evaluate_agent as evaluate_agent
@@ -44,11 +49,13 @@ from steerworld.workflows.diagnosing import DiagnoseSettings as DiagnoseSettings
 from steerworld.workflows.diagnosing import diagnose_agent as diagnose_agent
 from steerworld.workflows.environments import list_envs as list_envs
 from steerworld.workflows.environments import make_env as make_env
+from steerworld.workflows.exporting import export_corpus as export_corpus
 from steerworld.workflows.playing import play as play
 from steerworld.workflows.refreshing import RefreshSettings as RefreshSettings
 from steerworld.workflows.reinforcement import train_agent as train_agent
 from steerworld.workflows.replaying import replay as replay
 from steerworld.workflows.world_training import train_world as train_world
+from steerworld.world.customers import load_customer as load_customer
 from steerworld.world.loading import load_world as load_world
 from steerworld.world.model import DecodeSettings as DecodeSettings
 from steerworld.world.prompting import PromptSettings as PromptSettings

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steerworld.core.types import Tool
 from steerworld.core.calls import Call
+from steerworld.core.types import Tool
 from steerworld.models.calls import parse_call, split_thinking
 
 WANTED = '{"name": "find", "arguments": {"id": "é 1", "all": true}}'

@@ -4,7 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import get_args
 
+from steerworld.checks.domains import is_customers
 from steerworld.core.types import Episode, Json, Status
+
+
+def _by_status(counts: Counter[str]) -> dict[str, int]:
+    """Only a tool call can be invalid."""
+    return {status: counts[status] for status in get_args(Status) if status != "invalid" or counts[status]}
 
 
 class Tally:
@@ -14,6 +20,7 @@ class Tally:
         self.outcomes: Counter[str] = Counter()
         self.real_steps = self.simulated_steps = 0
         self._statuses: Counter[str] = Counter()
+        self._replies: Counter[str] = Counter()
         self._checks: dict[str, Counter[str]] = defaultdict(Counter)
         for episode in episodes:
             self.add(episode)
@@ -28,8 +35,8 @@ class Tally:
             self.simulated_steps += len(episode.steps)
         else:
             self.real_steps += len(episode.steps)
-        for review in filter(None, (step.review for step in episode.steps)):
-            self._statuses[review.status] += 1
+        for step, review in ((step, step.review) for step in episode.steps if step.review):
+            (self._replies if is_customers(episode.task, step.action.text) else self._statuses)[review.status] += 1
             for verdict in review.verdicts:
                 self._checks[verdict.check][verdict.result] += 1
 
@@ -49,7 +56,9 @@ class Tally:
         }
         if self.simulated_steps:
             summary["rejected_episodes"] = self.share("rejected")
-            summary["simulated_steps"] = {status: self._statuses[status] for status in get_args(Status)}
+            summary["simulated_steps"] = _by_status(self._statuses)
+            if self._replies:
+                summary["customer_turns"] = _by_status(self._replies)
             summary["checks"] = {
                 name: {result: counts[result] for result in ("pass", "fail", "unknown")}
                 for name, counts in self._checks.items()

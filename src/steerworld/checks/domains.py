@@ -1,7 +1,7 @@
 """Finds a task's ledger, and runs the checks over it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -9,14 +9,20 @@ from steerworld.checks.generic import generic_checks
 from steerworld.checks.house_ledger import HouseLedger
 from steerworld.checks.house_seen import SeenHouse
 from steerworld.checks.ledger import Ledger, Reading
+from steerworld.checks.tools.exchanges import Answer
+from steerworld.checks.tools.findings import verdicts_of
+from steerworld.checks.tools.judging import examine
+from steerworld.checks.tools.ledger import ToolLedger
+from steerworld.core.calls import TOOLS, is_call
 from steerworld.core.errors import SteerworldError, require, unknown
-from steerworld.core.types import Episode, Prediction, Spec, Task, Turn, Verdict, View
+from steerworld.core.types import Episode, Prediction, Spec, Step, Task, Turn, Verdict, View
 
 Checks = Literal["all", "generic", "none"]
 StepKind = Literal["failing", "revealing", "state_changing", "other"]
 
-_LEDGERS = {"house": HouseLedger}
+_LEDGERS: dict[str, Callable[[Task], Ledger]] = {"house": HouseLedger, TOOLS: ToolLedger}
 SEEN_LEDGERS = {"house": SeenHouse}
+_NO_TOOL_GOAL = "give the tools' spec, and use the split 'rewarded', which leaves such tasks out."
 
 
 def open_ledger(task: Task) -> Ledger:
@@ -54,34 +60,62 @@ def with_seen_facts(domain: str, spec: Spec, opening: str, turns: Sequence[Turn]
 def judge(ledger: Ledger, action: str, prediction: Prediction, checks: Checks = "all") -> tuple[Verdict, ...]:
     if checks == "none":
         return ()
+    if isinstance(ledger, ToolLedger):
+        return verdicts_of(examine(ledger, action, prediction, rules=checks == "all"))
     rules = ledger.rule_checks(action, prediction.text) if checks == "all" else []
     return (*generic_checks(ledger, prediction), *rules)
 
 
+def ledger_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
+    """Each step, with the ledger as it stood before it. The ledger moves on when the next step is asked for."""
+    ledger = open_ledger(episode.task)
+    for step in episode.steps:
+        yield ledger, step
+        if step._observed or is_customers(episode.task, step.action.text):
+            ledger.record(step.observation, step.action.text, step.failed)
+
+
+def is_customers(task: Task, action: str) -> bool:
+    """Whether the customer answers it, and not the environment."""
+    return task.domain == TOOLS and not is_call(action)
+
+
+def world_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
+    """Those of `ledger_steps` whose observation a world is to write."""
+    for ledger, step in ledger_steps(episode):
+        refused = step.review is not None and step.review.status == "invalid"
+        if step._observed and not refused and not is_customers(episode.task, step.action.text):
+            yield ledger, step
+
+
 def turns_with_facts(episode: Episode) -> list[Turn]:
     """A logged episode as the simulator would have shown it: each action with the facts as they stood before it."""
-    ledger, turns = open_ledger(episode.task), []
-    for step in episode.steps:
-        if not step.rejected:
-            turns.append(
-                Turn(action=step.action.text, facts=ledger.facts(step.action.text), observation=step.observation)
-            )
-            ledger.record(step.observation)
-    return turns
+    return [
+        Turn(action=step.action.text, facts=ledger.facts(step.action.text), observation=step.observation)
+        for ledger, step in world_steps(episode)
+    ]
+
+
+def _call_kind(ledger: ToolLedger, step: Step) -> StepKind:
+    answer = Answer(ledger.ask(step.action.text), step.observation, step.failed)
+    if answer.failed:
+        return "failing"
+    return "state_changing" if answer.asked.tool.kind == "write" else "revealing" if answer.sights else "other"
 
 
 def step_kinds(episode: Episode) -> list[StepKind]:
     """For each of `turns_with_facts`, the first kind that fits. To reveal is to name a record not named before."""
-    ledger, kinds = open_ledger(episode.task), list[StepKind]()
-    unseen = {name for name, _ in ledger.values if not re.search(rf"\b{re.escape(name)}\b", episode.task.opening)}
-    for step in episode.steps:
-        if not step.rejected:
-            reading = ledger.read(step.observation) or Reading()
-            revealed = unseen.intersection(name for name, _ in reading.names)
-            unseen -= revealed
-            changing: StepKind = "state_changing" if reading.changes else "other"
-            kinds.append("failing" if reading.refused else "revealing" if revealed else changing)
-            ledger.record(step.observation)
+    kinds, opening = list[StepKind](), episode.task.opening
+    unseen = {name for name, _ in open_ledger(episode.task).values if not re.search(rf"\b{re.escape(name)}\b", opening)}
+    for ledger, step in world_steps(episode):
+        if isinstance(ledger, ToolLedger):
+            kinds.append(_call_kind(ledger, step))
+            continue
+        reading = ledger.read(step.observation) or Reading()
+        revealed = unseen.intersection(name for name, _ in reading.names)
+        unseen -= revealed
+        changing: StepKind = "state_changing" if reading.changes else "other"
+        kinds.append("failing" if reading.refused else "revealing" if revealed else changing)
     return kinds
 
 
@@ -90,5 +124,6 @@ def require_goals(tasks: Iterable[Task]) -> None:
     for task in tasks:
         require(
             open_ledger(task).has_goal,
-            f"Task {task.id!r} has no goal to reward; give it one in the house domain of docs/formats.md.",
+            f"Task {task.id!r} has no goal to reward; "
+            + (_NO_TOOL_GOAL if task.domain == TOOLS else "give it one in the house domain of docs/formats.md."),
         )

@@ -14,20 +14,20 @@ def generic_checks(ledger: Ledger, prediction: Prediction) -> list[Verdict]:
     if reading is None:
         unread = Verdict(check="schema", result="fail", reason="it is not in a form that this world uses")
         return [
-            _form(prediction),
+            form_check(prediction),
             unread if ledger.reads else Verdict(check="schema", result="unknown"),
             Verdict(check="names", result="unknown"),
             Verdict(check="agreement", result="unknown"),
         ]
     return [
-        _form(prediction),
+        form_check(prediction),
         Verdict(check="schema", result="pass"),
         _names(ledger, reading),
         _agreement(ledger, reading),
     ]
 
 
-def _form(prediction: Prediction) -> Verdict:
+def form_check(prediction: Prediction) -> Verdict:
     if not prediction.complete:
         return Verdict(check="form", result="fail", reason="it ran into the length limit")
     for pattern, reason in ((_MARKUP, "it holds chat markup or broken text"), (_RUNAWAY, "it repeats itself")):

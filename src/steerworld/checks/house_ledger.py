@@ -167,7 +167,7 @@ class HouseLedger(Ledger):
             return {(item, "states"): after(states, verb)}
         return {}
 
-    def record(self, observation: str) -> None:
+    def record(self, observation: str, action: str = "", failed: bool = False) -> None:
         super().record(observation)
         self._note_position()
 

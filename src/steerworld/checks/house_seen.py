@@ -34,7 +34,7 @@ class SeenHouse(HouseLedger):
             return None
         return replace(reading, names=tuple(named for named in reading.names if named[0] == sentence.receptacle))
 
-    def record(self, observation: str) -> None:
+    def record(self, observation: str, action: str = "", failed: bool = False) -> None:
         reading, sentence = self.read(observation), read_sentence(observation)
         if reading is None or sentence is None:
             return

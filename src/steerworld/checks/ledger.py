@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
-from steerworld.core.types import Span, Verdict
+from steerworld.core.types import Outcome, Span, Verdict
 
 Key = tuple[str, str]
 """A record's name and one of its fields."""
@@ -55,6 +55,10 @@ class Ledger:
     def goal_met(self) -> bool:
         return False
 
-    def record(self, observation: str) -> None:
+    def ending(self) -> Outcome | None:
+        return "success" if self.goal_met() else None
+
+    def record(self, observation: str, action: str = "", failed: bool = False) -> None:
+        """`failed` is whether the log marks the observation as an error."""
         if reading := self.read(observation):
             self.values.update(reading.changes)

@@ -66,6 +66,8 @@ def agent_train(
         Option(metavar="MODEL", help="Train inside this world. Under wm-ppo, it is the world model to start from."),
     ] = None,
     examples: o.Examples = None,
+    spec: o.SpecFile = None,
+    customer: o.Customer = None,
     init: Annotated[
         str | None, Option(metavar="MODEL", help="The agent to start from: a run folder or Hugging Face name.")
     ] = None,
@@ -116,7 +118,7 @@ def agent_train(
     refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
     how = choices.agent(thinking, list_actions, restrict_actions)
     summary = sw.train_agent(
-        choices.environment(env, inside, examples),
+        choices.environment(env, inside, examples, spec, customer),
         out,
         choices.apply(getattr(sw, _ALGORITHMS[algorithm])()),
         init=init,
@@ -142,6 +144,8 @@ def agent_eval(
     restrict_actions: o.RestrictActions = None,
     world: o.WorldName = None,
     examples: o.Examples = None,
+    spec: o.SpecFile = None,
+    customer: o.Customer = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
     config: o.Config = None,
@@ -153,7 +157,7 @@ def agent_eval(
         config, assignments, split=split, tasks=tasks, variations=variations, max_steps=max_steps, seed=seed
     )
     how = choices.agent(thinking, list_actions, restrict_actions)
-    source, settings = choices.environment(env, world, examples), choices.apply(sw.EvalSettings())
+    source, settings = choices.environment(env, world, examples, spec, customer), choices.apply(sw.EvalSettings())
     report(sw.evaluate_agent(sw.load_agent(name, how, temperature=temperature), source, settings), as_json)
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import steerworld as sw
+from steerworld.cli import logs
 from steerworld.cli import options as o
 from steerworld.cli.agents import agent_app
 from steerworld.cli.output import complain, print_json, print_table, printable, report, report_demo
@@ -18,8 +19,9 @@ from steerworld.core.errors import Outage, SteerworldError, require
 app = o.group("Turn agent trajectories into a checked text world model, and train agents inside it.")
 world_app = o.group("Train and score world models.")
 env_app = o.group("See which environments are ready, and their tasks.")
-for _name, _commands in (("world", world_app), ("agent", agent_app), ("env", env_app)):
+for _name, _commands in (("spec", logs.spec_app), ("world", world_app), ("agent", agent_app), ("env", env_app)):
     app.add_typer(_commands, name=_name)
+_Role = Annotated[str | None, Option(metavar="NAME", help="Whose part it plays: environment or customer.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -63,7 +65,7 @@ def demo(
 @app.command()
 def collect(
     env: o.Env,
-    out: Annotated[Path, Option(metavar="FILE", help="The episode file to write; end it in .gz to compress.")],
+    out: o.EpisodeFile,
     episodes: Annotated[int | None, Option(help="How many to play; 100 by default.")] = None,
     actor: Annotated[str | None, Option(metavar="NAME", help="expert, noisy, near-miss or policy.")] = None,
     agent: Annotated[
@@ -77,6 +79,8 @@ def collect(
     keep_actions: Annotated[bool | None, Option(help="Store each step's valid actions too.")] = None,
     world: o.WorldName = None,
     examples: o.Examples = None,
+    spec: o.SpecFile = None,
+    customer: o.Customer = None,
     split: o.Split = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
@@ -98,12 +102,17 @@ def collect(
         seed=seed,
     )
     how = choices.agent(thinking, list_actions, restrict_actions)
-    source, settings = choices.environment(env, world, examples), choices.apply(sw.CollectSettings())
+    source, settings = choices.environment(env, world, examples, spec, customer), choices.apply(sw.CollectSettings())
     require(noise is None or settings.actor in ("noisy", "near-miss"), "--noise needs --actor noisy or near-miss.")
     require(temperature is None or agent is not None, "--temperature is the agent's; add --agent MODEL.")
     require(how == sw.AgentSettings() or agent is not None, "Those settings are an agent's; add --agent MODEL.")
     policy = sw.load_agent(agent, how, temperature=1.0 if temperature is None else temperature) if agent else None
     report(sw.collect(source, out, settings, agent=policy, overwrite=overwrite), as_json)
+
+
+app.command("import")(logs.import_logs)
+for _command in (logs.split, logs.audit, logs.export):
+    app.command()(_command)
 
 
 @dataclass(frozen=True)
@@ -116,6 +125,8 @@ def play(
     env: o.Env,
     world: o.WorldName = None,
     examples: o.Examples = None,
+    spec: o.SpecFile = None,
+    customer: o.Customer = None,
     task: Annotated[str | None, Option(metavar="ID", help="By default the seed picks one from the split.")] = None,
     split: Annotated[str, Option(metavar="NAME", help="The split to pick a task from.")] = "train",
     seed: Annotated[int, Option(help="The random seed.")] = 0,
@@ -126,7 +137,7 @@ def play(
 ) -> None:
     """Play one episode, typed or piped, one action a line."""
     choices = o.Choices(config, assignments)
-    source = choices.environment(env, world, examples)
+    source = choices.environment(env, world, examples, spec, customer)
     choices.apply(_NoSettings())
     episode = sw.play(source, typed_actions(prompt=not as_json), task=task, split=split, seed=seed)
     show_episode(episode, as_json=as_json, list_actions=actions)
@@ -151,6 +162,8 @@ def world_train(
     hold_out: Annotated[
         list[str] | None, Option(metavar="ENV", help="Score on this environment's episodes, and do not train on them.")
     ] = None,
+    spec: Annotated[Path | None, Option(metavar="FILE.yaml", help="The spec of the episodes' tools.")] = None,
+    role: _Role = None,
     model: o.ModelName = None,
     lora: o.Lora = None,
     steps: o.Steps = None,
@@ -167,6 +180,7 @@ def world_train(
         assignments,
         objective=objective,
         hold_out=hold_out,
+        role=role,
         model=model,
         lora_rank=lora,
         steps=steps,
@@ -174,7 +188,7 @@ def world_train(
         seed=seed,
     )
     sources, settings = o.weighted(files, weights), choices.apply(sw.WorldSettings())
-    report(sw.train_world(sources, out, settings, overwrite=overwrite), as_json)
+    report(sw.train_world(sources, out, settings, spec=spec, overwrite=overwrite), as_json)
 
 
 @world_app.command("eval")
@@ -183,6 +197,8 @@ def world_eval(
     data: Annotated[list[Path], Option(metavar="FILE", help="Real episodes that it was not trained on.")],
     mistakes: Annotated[int, Option(metavar="N", help="Show up to this many wrong answers.")] = 0,
     examples: o.Examples = None,
+    spec: o.SpecFile = None,
+    role: _Role = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
     as_json: o.AsJson = False,
@@ -191,7 +207,7 @@ def world_eval(
     choices = o.Choices(config, assignments)
     world = choices.world(name, examples)
     choices.apply(_NoSettings())
-    report(sw.evaluate_world(world, data, mistakes=mistakes), as_json)
+    report(sw.evaluate_world(world, data, mistakes=mistakes, spec=spec, role=role), as_json)
 
 
 @env_app.command("list")

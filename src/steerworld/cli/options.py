@@ -18,6 +18,7 @@ MODEL = "a run folder, a Hugging Face name or folder, or an endpoint's URL"
 
 Env = Annotated[str, Argument(metavar="ENV", help="A name from `steerworld env list`, or an episode file.")]
 Files = Annotated[list[Path], Argument(metavar="FILE", help="Episode files.")]
+EpisodeFile = Annotated[Path, Option(metavar="FILE", help="The episode file to write; end it in .gz to compress.")]
 RunFolder = Annotated[Path, Option("--out", metavar="DIR", help="The run folder to write.")]
 WorldName = Annotated[
     str | None,
@@ -25,6 +26,12 @@ WorldName = Annotated[
 ]
 Examples = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Real episodes, to show similar steps to an untrained world.")
+]
+SpecFile = Annotated[
+    Path | None, Option("--spec", metavar="FILE.yaml", help="The spec of the tools. A trained world knows its own.")
+]
+Customer = Annotated[
+    str | None, Option(metavar="WHO", help=f"A text file of replies, {MODEL}. By default, the logged replies.")
 ]
 Lora = Annotated[int | None, Option("--lora", metavar="RANK", help="Train a LoRA adapter of this rank.")]
 Thinking = Annotated[bool | None, Option(help="Let a chat model think before it acts.")]
@@ -109,12 +116,18 @@ class Choices:
         prompt = self.table("prompt", steerworld.PromptSettings(), examples=files)
         return steerworld.load_world(name, self.table("decoding", steerworld.DecodeSettings()), prompt=prompt)
 
-    def environment(self, name: str, world: str | None, examples: list[Path] | None) -> Environment:
+    def environment(
+        self, name: str, world: str | None, examples: list[Path] | None, spec: Path | None, customer: str | None
+    ) -> Environment:
         env = steerworld.make_env(name)
         if world is None:
-            stray = self._values.keys() & {"simulator", "decoding", "prompt"}
+            stray = self._values.keys() & {"simulator", "decoding", "prompt", "customer"}
             require(not stray, f"The {min(stray, default='')} settings need a world; add --world MODEL.")
             require(not examples, "--examples are for a world; add --world MODEL.")
+            require(not spec and not customer, "--spec and --customer are for a simulator; add --world MODEL.")
             return env
         settings = self.table("simulator", steerworld.SimulatorSettings())
-        return steerworld.Simulator(env, self.world(world, examples), settings)
+        require(bool(customer) or "customer" not in self._values, "The customer settings need --customer MODEL.")
+        prompt = self.table("customer", steerworld.PromptSettings())
+        player = steerworld.load_customer(customer, prompt=prompt) if customer else None
+        return steerworld.Simulator(env, self.world(world, examples), settings, spec=spec, customer=player)

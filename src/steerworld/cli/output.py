@@ -11,7 +11,7 @@ from rich.table import Table
 from steerworld.core.types import Json
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SHARE = re.compile("success|interval|share|exact_match|rejected_episodes")
+_SHARE = re.compile("success|interval|share|exact_match|rejected_episodes|agreement|in_context")
 _GRIDS = {
     "by_task_type": "By type of task",
     "by_kind": "By kind of step",
@@ -21,8 +21,14 @@ _GRIDS = {
     "ranking": "Ranking, by successor and margin",
     "predictions": "Predictions",
     "offline": "After one offline epoch",
+    "coverage": "Coverage",
+    "tools": "Tools",
+    "by_result": "By kind of result",
+    "by_tool": "By tool",
+    "chances": "Checks",
 }
 _LISTINGS = {"false_wins": "False win", "mistakes": "Mistake"}
+_SHOWN = 20
 _VARIATIONS = ("reworded", "renumbered")
 
 
@@ -51,7 +57,9 @@ def print_table(rows: Iterable[Iterable[str]], title: str | None = None, header:
 
 def _cell(value: Json, key: str = "") -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{_cell(item, name)} {_label(name)}" for name, item in value.items())
+        return ", ".join(f"{_cell(item, name)} {_label(name)}" for name, item in value.items()) or "-"
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value[:_SHOWN]) + (f" and {len(value) - _SHOWN:,} more" if value[_SHOWN:] else "") or "-"
     if isinstance(value, list):
         return " to ".join(_cell(item, key) for item in value)
     if value is None:
@@ -98,6 +106,28 @@ def report(summary: dict[str, Json], as_json: bool) -> None:
     for key, title in _LISTINGS.items():
         for number, entry in enumerate(summary.get(key, ()), 1):
             print_table(((name, _cell(value) or "(empty)") for name, value in entry.items()), f"{title} {number}")
+
+
+def report_import(summary: dict[str, Json]) -> None:
+    for problem in summary["problems"][:_SHOWN]:
+        complain("Skipped {file}, line {line}: {cause}".format(**problem))
+    if summary["skipped"] > _SHOWN:
+        complain(f"And {summary['skipped'] - _SHOWN:,} more; --json lists up to {len(summary['problems']):,}.")
+    report({key: value for key, value in summary.items() if key != "problems"}, as_json=False)
+
+
+def report_audit(summary: dict[str, Json]) -> None:
+    causes = summary["causes"]
+    report({key: value for key, value in summary.items() if key not in ("causes", "goals")}, as_json=False)
+    if goals := summary.get("goals"):
+        print_table(_rows(goals), "Goals")
+    for number, cause in enumerate(causes[:_SHOWN], 1):
+        first = cause["examples"][0]
+        rows = {key: value for key, value in cause.items() if key != "examples" and value}
+        rows["first"] = "{file}, episode {episode}, step {step}, characters {span[0]} to {span[1]}".format(**first)
+        print_table(_rows(rows | {"text": first["text"], "reason": first["reason"]}), f"Cause {number}")
+    if len(causes) > _SHOWN:
+        print(f"And {len(causes) - _SHOWN:,} rarer causes; --json lists them.")
 
 
 def report_demo(summary: dict[str, Json]) -> None:

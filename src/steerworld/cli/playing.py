@@ -39,7 +39,7 @@ def show_episode(feedbacks: Iterable[Feedback], *, as_json: bool, list_actions: 
             print_json({"done": feedback.outcome is not None} | to_plain(feedback))
             continue
         lines = [feedback.observation] if feedback.observation else []
-        if feedback.review and feedback.review.status != "accepted":
+        if feedback.review and feedback.review.status not in ("accepted", "invalid"):
             reasons = "; ".join(verdict.reason for verdict in feedback.review.verdicts if verdict.result == "fail")
             lines.append(f"[{feedback.review.status}; on the first try, {reasons}]")
         if feedback.outcome:

@@ -23,6 +23,11 @@ class Actor(ABC):
 class World(ABC):
     infills: bool = False
     """Whether it honours `Query.draft`. The simulator asks for repairs only if so."""
+    _continues: bool = False
+    """Whether it honours `Query._beginning`."""
+    _tool_spec: str = ""
+    _role: str = ""
+    """Empty if it has had no training for one."""
 
     @abstractmethod
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:

@@ -196,6 +196,7 @@ class Query:
     temperature: float = 0.0
     seed: int = 0
     key: EpisodeKey = field(default_factory=EpisodeKey)
+    _beginning: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -48,14 +48,24 @@ _SECRETS = (
 )
 _PERSONAL = {
     "email": re.compile(rf"{_START}([\w.+-]{{1,64}}@[\w-]{{1,63}}(?:\.[\w-]{{1,63}}){{0,6}}\.[A-Za-z]{{2,24}})"),
-    "phone": re.compile(rf"{_START}((?:\+\d{{1,3}}[ -]?)?(?:\(\d{{3}}\) ?|\d{{3}}[ .-])\d{{3}}[ .-]\d{{4}}|\+\d{{9,14}})\b"),
+    "phone": re.compile(
+        rf"{_START}((?:\+\d{{1,3}}[ -]?)?(?:\(\d{{3}}\) ?|\d{{3}}[ .-])\d{{3}}[ .-]\d{{4}}|\+\d{{9,14}})\b"
+    ),
     "card": re.compile(rf"{_START}([2-6]\d{{3}}(?:[ -]?\d{{4}}){{3}}|3[47]\d\d[ -]?\d{{6}}[ -]?\d{{5}})\b"),
     "number": re.compile(rf"{_START}(\d{{3}}-\d\d-\d{{4}})\b"),
     "detail": re.compile(rf"(?<![A-Za-z]){_PERSONAL_NAME}{_QUOTED}", re.IGNORECASE),
 }
-_FIELDS = {"secret": re.compile(f".*{_SECRET_NAME}", re.IGNORECASE), "detail": re.compile(_PERSONAL_NAME, re.IGNORECASE)}
+_FIELDS = {
+    "secret": re.compile(f".*{_SECRET_NAME}", re.IGNORECASE),
+    "detail": re.compile(_PERSONAL_NAME, re.IGNORECASE),
+}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _STAND_IN = "REDACTED-"
+
+
+def is_stand_in(value: Json) -> bool:
+    """For a secret. Two that were made under different keys cannot be compared."""
+    return isinstance(value, str) and _STAND_IN in value
 
 
 def _luhn(number: str) -> bool:

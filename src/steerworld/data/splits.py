@@ -73,4 +73,6 @@ def split_episodes(
         for episode in read_episodes(file):
             (hold if episode.task.id in held else keep)(episode_line(episode, "An episode"))
             counts["valid" if episode.task.id in held else "train"][episode.task.id] += 1
-    return {"groups": len(groups)} | {name: {"episodes": one.total(), "tasks": len(one)} for name, one in counts.items()}
+    return {"groups": len(groups)} | {
+        name: {"episodes": one.total(), "tasks": len(one)} for name, one in counts.items()
+    }

@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from steerworld.checks.domains import is_customers, open_ledger
+from steerworld.checks.tools.binding import Hindsight
+from steerworld.checks.tools.toolbox import Toolbox
+from steerworld.core.calls import TOOLS
 from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.protocols import Actor, Environment, Session
 from steerworld.core.types import Feedback, Task
@@ -10,13 +14,35 @@ from steerworld.data.episodes import read_episodes
 
 
 class LoggedTasks(Environment):
-    def __init__(self, path: Path) -> None:
-        self.name = path.name
-        self._tasks = {episode.task.id: episode.task for episode in read_episodes(path)}
+    """A conversation's opening and replies are those of its task's last success, or else its last episode."""
+
+    def __init__(self, path: Path, toolbox: Toolbox | None = None) -> None:
+        self.name, self._path, self._tasks = path.name, path, dict[str, Task]()
+        hindsight, won, replies = toolbox and Hindsight(toolbox), set(), {}
+        for episode in read_episodes(path):
+            task = episode.task
+            if hindsight:
+                hindsight.add(episode)
+            if task.id not in won or episode.outcome == "success":
+                said = [s.observation for s in episode.steps if s._observed and is_customers(task, s.action.text)]
+                self._tasks[task.id], replies[task.id] = task, (episode.environment, said)
+            if task.domain == TOOLS and episode.outcome == "success":
+                won.add(task.id)
         require(bool(self._tasks), f"{path} holds no episodes; collect some with `steerworld collect`.")
+        if hindsight:
+            self._tasks = {name: hindsight.filled(task, replies[name][0]) for name, task in self._tasks.items()}
+        self._replies = {(task.customer, task.opening): replies[name][1] for name, task in self._tasks.items()}
 
     def task_ids(self, split: str) -> list[str]:
-        require(split == "train", f"An episode file has no split {split!r}; all its tasks are in the split 'train'.")
+        if split == "rewarded":
+            ids = [name for name, task in self._tasks.items() if open_ledger(task).has_goal]
+            require(bool(ids), f"No task of {self.name} has a goal; for tools, give a --world that has their spec.")
+            return ids
+        require(
+            split == "train",
+            f"An episode file has no split {split!r}; all its tasks are in the split 'train', "
+            "and those with a goal in 'rewarded'.",
+        )
         return list(self._tasks)
 
     def task(self, task_id: str) -> Task:

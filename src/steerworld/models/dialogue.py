@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from steerworld.core.calls import Call
 from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Json, Tool
-from steerworld.core.calls import Call
 from steerworld.models.windows import earliest_turns, room_after
 
 

@@ -1,7 +1,7 @@
 """Sampling over exact caches: what the policy and both kinds of world share."""
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -69,6 +69,8 @@ class Generation:
     rng: random.Random
     options: Sequence[Tokens] | None = None
     """If given, the answer is one of these."""
+    guide: Callable[[Sequence[int]], Allowed] | None = None
+    """From the tokens so far, those that may come next."""
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     prompted: Cache | None = None
@@ -90,7 +92,7 @@ class Generation:
 def _choice(row: Generation, stops: Collection[int]) -> Allowed:
     """What the row may write next. A token that is the only one allowed is written at once, without a pass."""
     while not row.is_done(stops):
-        allowed = allowed_after(tuple(row.tokens), row.options)
+        allowed = row.guide(row.tokens) if row.guide else allowed_after(tuple(row.tokens), row.options)
         if allowed is None or len(allowed) > 1:
             return allowed
         row.write(allowed[0], 0.0)

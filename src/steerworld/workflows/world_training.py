@@ -1,28 +1,56 @@
 """From episode files to a trained world in a run folder."""
 
+import warnings
+
+from steerworld.checks.tools.binding import bound_episodes
+from steerworld.checks.tools.toolbox import Toolbox
+from steerworld.core.calls import TOOLS
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.types import Json
-from steerworld.data.sources import Sources, mix
+from steerworld.data.sources import Sources, Weighted, mix
 from steerworld.evaluation.fidelity import evaluate_world
 from steerworld.models.store import require_apart
 from steerworld.training.run import Run, check_free
+from steerworld.world.customers import as_customers
 from steerworld.world.train import WorldSettings, fit_world, new_world, read_logs
 
 
+def _as_played(kept: list[Weighted], toolbox: Toolbox | None, role: str) -> list[Weighted]:
+    episodes = [episode for episode, _ in kept]
+    episodes = bound_episodes(episodes, toolbox) if toolbox else episodes
+    if role == "customer":
+        episodes = [as_customers(episode) for episode in episodes]
+        require(any(one.steps for one in episodes), "No customer replies in these episodes; leave --role out.")
+    elif not toolbox and any(episode.task.domain == TOOLS for episode in episodes):
+        message = "With no --spec, this world has no facts, goals or checks but of form; see `steerworld spec infer`."
+        warnings.warn(message, stacklevel=3)
+    return [(episode, weight) for episode, (_, weight) in zip(episodes, kept, strict=True)]
+
+
 def train_world(
-    episodes: Sources, out: PathLike, settings: WorldSettings | None = None, *, overwrite: bool = False
+    episodes: Sources,
+    out: PathLike,
+    settings: WorldSettings | None = None,
+    *,
+    spec: PathLike | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Json]:
-    """Trains a world model into the run folder `out`, and returns the run's summary. A `Source` carries a weight."""
+    """Trains a world model into the run folder `out`, and returns the run's summary. A `Source` carries a weight.
+
+    `spec` is the spec file of the episodes' tools. The world keeps its path, and reads it again whenever it is used.
+    """
     settings, folder = settings or WorldSettings(), check_free(out, overwrite)
-    mixture = mix(episodes, settings.hold_out)
+    mixture, toolbox = mix(episodes, settings.hold_out), Toolbox.open(spec) if spec else None
     for name, held in mixture.held_out.items():
         require(not any(e.simulated for e in held), f"Some {name} episodes were simulated; hold out real ones only.")
-    logs = read_logs(mixture.kept)
-    world = new_world(logs, settings)
+    logs = read_logs(_as_played(mixture.kept, toolbox, settings.role))
+    world = new_world(logs, settings, tool_spec=toolbox.path if toolbox and settings.role != "customer" else "")
     require_apart(world._model.backbone, folder)
     run = Run(folder, "world train", settings, mixture.record())
     summary = fit_world(world, logs, settings, run) | {"duplicate_episodes": mixture.duplicates}
+    if toolbox:
+        summary["state"] = "tables" if toolbox.closed else "hindsight"
     if mixture.held_out:
         world._save(folder / "checkpoint")  # Scoring unseen logs can fail, and the training must outlive that.
         summary["held_out"] = {name: evaluate_world(world, held) for name, held in mixture.held_out.items()}

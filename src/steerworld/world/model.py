@@ -7,6 +7,7 @@ import warnings
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,10 +21,12 @@ from steerworld.models.caches import EpisodeCaches
 from steerworld.models.generation import generate
 from steerworld.models.store import Model, save_model
 from steerworld.models.windows import Tokens
+from steerworld.world.beginnings import Beginnings
 from steerworld.world.denoising import Denoising, Unmasking, denoise
 from steerworld.world.endings import untagged
 from steerworld.world.infilling import infill
 from steerworld.world.prompting import Prompter
+from steerworld.world.quoting import beginnings, expanded, with_quotes
 from steerworld.world.rendering import WorldConfig, renderer_for
 from steerworld.world.verifying import draft_and_verify
 
@@ -78,7 +81,10 @@ class WorldModel(World):
         self._source, self._trained = source, prompter is None
         self._model, self._config, self._decoding = model, config, decoding or DecodeSettings()
         self._decoding._check(config, model.backbone.convention, trained=self._trained)
-        self.infills = config.objective == "diffusion"
+        # A span of an answer is no span of the quotes that it was written in.
+        self.infills = config.objective == "diffusion" and not config.quotes
+        self._continues, self._beginnings = model.backbone.convention.attention == "causal", Beginnings(model.tokenizer)
+        self._tool_spec, self._role = config.tool_spec, config.role if self._trained else ""
         self._block_size = self._decoding.block_size or min(config.block_sizes, default=1)
         self._renderer = renderer_for(model.tokenizer, config, prompter)
         aligned = model.backbone.convention.attention == "block-causal"
@@ -107,9 +113,9 @@ class WorldModel(World):
         """Greedy answers are remembered by prompt, since the members of a group often ask the same thing."""
         if len(self._greedy) > _REMEMBERED:
             self._greedy.clear()
-        prompts = [self._renderer.prompt(self._with_own_facts(query)) for query in queries]
+        prompts = [self._prompt(query) for query in queries]
         keys = [
-            index if query.temperature or _pins(query) else (self._model.backbone.version, _digest(prompt))
+            index if query.temperature or _pins(query) or query._beginning else self._memory_key(query, prompt)
             for index, (query, prompt) in enumerate(zip(queries, prompts, strict=True))
         ]
         asked = {key: index for index, key in enumerate(keys) if key not in self._greedy}
@@ -117,6 +123,18 @@ class WorldModel(World):
         fresh = dict(zip(asked, answers, strict=True))
         self._greedy.update((key, answer) for key, answer in fresh.items() if not isinstance(key, int))
         return [fresh[key] if isinstance(key, int) else self._greedy[key] for key in keys]
+
+    def _memory_key(self, query: Query, prompt: Tokens) -> tuple[int, bytes]:
+        """A quote may name what was cut from the prompt."""
+        quotable = (query.action + query.facts).encode("utf-8", "replace") if self._config.quotes else b""
+        digest = hashlib.blake2b(array("i", prompt).tobytes() + quotable, digest_size=16).digest()
+        return self._model.backbone.version, digest
+
+    def _prompt(self, query: Query) -> Tokens:
+        config = self._config
+        if config.quotes and config.history != 0:
+            query = replace(query, history=tuple(with_quotes(query.history, facts=config.facts)))
+        return self._renderer.prompt(self._with_own_facts(query))
 
     def _with_own_facts(self, query: Query) -> Query:
         if not (domain := self._config.seen_facts):
@@ -128,16 +146,19 @@ class WorldModel(World):
         return replace(query, history=tuple(past), facts=now.facts)
 
     def _write(self, queries: list[Query], prompts: list[Tokens]) -> list[Forecast]:
+        diffuses, pinned = self._config.objective == "diffusion", any(map(_pins, queries))
         require(
-            self.infills or not any(map(_pins, queries)),
+            diffuses or not pinned,
             "An autoregressive world cannot keep pinned text; train one with the diffusion objective.",
         )
+        require(self.infills or not pinned, "A world that quotes cannot keep pinned text; train one with quotes=false.")
         model, tokenizer, decoding = self._model, self._model.tokenizer, self._decoding
         caches = self._caches.prepare([query.key for query in queries], prompts)
         rows = [self._row(*start) for start in zip(queries, prompts, caches, strict=True)]
-        free = [row for row, query in zip(rows, queries, strict=True) if not _pins(query)]
+        free = [row for row, query in zip(rows, queries, strict=True) if not _pins(query) and not row.guide]
+        generate(model.backbone, [row for row in rows if row.guide], tokenizer.stops, tokenizer.controls)
         how = Unmasking(decoding.threshold, decoding.steps)
-        if not self.infills or decoding.method == "causal":
+        if not diffuses or decoding.method == "causal":
             generate(model.backbone, free, tokenizer.stops, tokenizer.controls)
         elif decoding.method == "verify":
             draft_and_verify(model, free)
@@ -146,17 +167,21 @@ class WorldModel(World):
         infill(model, [job for job in zip(rows, queries, strict=True) if _pins(job[1])], self._config, how)
         for query, row in zip(queries, rows, strict=True):
             self._caches.keep(query.key, row)
-        return [self._read(row) for row in rows]
+        return [self._read(row, query) for row, query in zip(rows, queries, strict=True)]
 
-    def _read(self, row: Denoising) -> Forecast:
+    def _read(self, row: Denoising, query: Query) -> Forecast:
         tokenizer = self._model.tokenizer
         written = tokenizer.decode(row.tokens)
         text, ending = untagged(written) if self._config.endings else (written, None)
+        if self._config.quotes:
+            text = expanded(text, query.action, query.facts if self._config.facts else "")
         prediction = Prediction(text=text, complete=row.tokens[-1] in tokenizer.stops)
         return Forecast(prediction, ending, math.exp(sum(row.logprobs)))
 
     def _row(self, query: Query, prompt: Tokens, cache: Cache) -> Denoising:
+        options = beginnings(query._beginning) if self._config.quotes else (query._beginning,)
         return Denoising(
+            guide=partial(self._beginnings.allowed, options) if query._beginning else None,
             cache=cache,
             pending=prompt[len(cache.tokens) :],
             limit=self._config.max_tokens,
@@ -168,7 +193,3 @@ class WorldModel(World):
 
 def _pins(query: Query) -> bool:
     return bool(query.draft or query.template)
-
-
-def _digest(tokens: Tokens) -> bytes:
-    return hashlib.blake2b(array("i", tokens), digest_size=16).digest()

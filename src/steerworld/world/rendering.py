@@ -14,6 +14,7 @@ from steerworld.models.windows import Exchange, Tokens, Window, windows
 from steerworld.world.prompting import Prompter, WorldView, world_dialogue
 
 Objective = Literal["diffusion", "autoregressive"]
+Role = Literal["environment", "customer"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +38,26 @@ class WorldConfig:
     """Whether it was trained to tag the observations that end an episode."""
     seen_facts: str = ""
     """If it works out its own facts from what the agent has seen, the domain whose ledger it uses."""
+    role: Role = "environment"
+    tool_spec: str = ""
+    """The path of the spec file that its facts came from."""
+    quotes: bool = False
 
 
-def _shown(spec: Spec, view: WorldView, facts: bool) -> Spec:
+def _shown(spec: Spec, view: WorldView, facts: bool, tool_spec: str) -> Spec:
+    """A conversation's rules and schemas are the agent's prompt. With a spec file, the facts take their place."""
+    spec = replace(spec, tools=(), rules=()) if tool_spec else spec
     return spec if view == "privileged" and not facts else replace(spec, state=None)
 
 
-def texts_shown(spec: Spec, opening: str, turns: Sequence[Turn], view: WorldView, facts: bool) -> Iterator[str]:
-    yield from spec_parts(_shown(spec, view, facts)).values()
+def header_texts(spec: Spec, view: WorldView, facts: bool, tool_spec: str) -> list[str]:
+    return list(spec_parts(_shown(spec, view, facts, tool_spec)).values())
+
+
+def texts_shown(
+    spec: Spec, opening: str, turns: Sequence[Turn], view: WorldView, facts: bool, tool_spec: str = ""
+) -> Iterator[str]:
+    yield from header_texts(spec, view, facts, tool_spec)
     yield opening
     for turn in turns:
         yield from (turn.action, turn.facts if facts else "", turn.observation)
@@ -71,7 +84,7 @@ class MarkedRenderer:
 
     def _windows(self, spec: Spec, exchanges: list[Exchange]) -> list[Window]:
         config = self._config
-        header = render_spec(_shown(spec, config.view, config.facts), self._tokenizer)
+        header = render_spec(_shown(spec, config.view, config.facts, config.tool_spec), self._tokenizer)
         return list(
             windows(header, exchanges, context=config.context, reserve=config.max_tokens, history=config.history)
         )
@@ -93,7 +106,7 @@ class ChatRenderer:
 
     def _dialogue(self, spec: Spec, opening: str, turns: Sequence[Turn]) -> Dialogue:
         config = self._config
-        shown = _shown(spec, config.view, config.facts)
+        shown = _shown(spec, config.view, config.facts, config.tool_spec)
         return world_dialogue(shown, "" if config.history == 0 else opening, turns, facts=config.facts)
 
     def _transcript(self, dialogue: Dialogue) -> Transcript:

@@ -4,12 +4,21 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from steerworld.checks.domains import Checks, judge, open_ledger
+from steerworld.checks.domains import Checks, is_customers, judge, open_ledger
 from steerworld.checks.ledger import Ledger
+from steerworld.checks.tools.binding import bound
+from steerworld.checks.tools.ledger import ToolLedger
+from steerworld.checks.tools.rules import beginning_for
+from steerworld.checks.tools.toolbox import Toolbox
+from steerworld.core.calls import is_call
+from steerworld.core.errors import require
+from steerworld.core.files import PathLike
 from steerworld.core.protocols import Actor, Environment, World, require_answers, require_role
 from steerworld.core.records import check_types, require_range, to_plain
 from steerworld.core.seeds import derive_seed
 from steerworld.core.types import EpisodeKey, Feedback, Json, Prediction, Query, Review, Status, Task, Turn, Verdict
+from steerworld.envs.logged import LoggedTasks
+from steerworld.world.customers import Script, customer_spec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +42,9 @@ class _Session:
     ledger: Ledger
     history: tuple[Turn, ...] = ()
     key: EpisodeKey = field(default_factory=EpisodeKey)
+    talk: tuple[Turn, ...] = ()
+    """The customer's history. It never sees the calls, and the world never sees this."""
+    talk_key: EpisodeKey = field(default_factory=EpisodeKey)
 
 
 @dataclass
@@ -41,6 +53,8 @@ class _Attempt:
 
     session: _Session
     query: Query
+    world: World | None
+    """None for a call that no model is asked about."""
     text: str = ""
     status: Status = "rejected"
     first: tuple[Verdict, ...] | None = None
@@ -49,45 +63,65 @@ class _Attempt:
 
 
 class Simulator(Environment):
-    """`source` supplies the tasks and is never reset or stepped. `world` writes every observation."""
+    """`source` supplies the tasks and is never reset or stepped. `world` writes every observation.
+
+    In a conversation it answers the calls, by the `spec` file that is given or that it was trained with. `customer`
+    answers the messages; by default, with the replies that were logged for the task.
+    """
 
     simulated = True
 
-    def __init__(self, source: Environment, world: World, settings: SimulatorSettings | None = None) -> None:
+    def __init__(
+        self,
+        source: Environment,
+        world: World,
+        settings: SimulatorSettings | None = None,
+        *,
+        spec: PathLike | None = None,
+        customer: World | None = None,
+    ) -> None:
         require_role(source, Environment)
         require_role(world, World)
-        self.name = source.name
+        require(
+            world._role != "customer", "This world plays a customer; give it as the customer, beside another world."
+        )
+        self.name, self._toolbox = source.name, Toolbox.of(world, spec)
+        if isinstance(source, LoggedTasks):
+            source = LoggedTasks(source._path, self._toolbox) if self._toolbox else source
+        self._customer = customer or Script(by_task=source._replies if isinstance(source, LoggedTasks) else None)
+        require_role(self._customer, World)
         self._source, self._world, self._settings = source, world, settings or SimulatorSettings()
 
     def _describe(self) -> Json:
         """For a run's record of its inputs."""
-        return to_plain(self._settings) | {"world": repr(self._world)}
+        tools = {"spec": self._toolbox.path, "customer": repr(self._customer)} if self._toolbox else {}
+        return to_plain(self._settings) | {"world": repr(self._world)} | tools
 
     def task_ids(self, split: str) -> Sequence[str]:
         return self._source.task_ids(split)
 
     def task(self, task_id: str) -> Task:
-        return self._source.task(task_id)
+        return self._bound(self._source.task(task_id))
+
+    def _bound(self, task: Task) -> Task:
+        return bound(task, self._toolbox) if self._toolbox else task
 
     def expert(self) -> Actor:
         return self._source.expert()
 
     def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[_Session, Feedback]]:
-        pairs = zip(tasks, seeds, strict=True)
+        pairs = zip(map(self._bound, tasks), seeds, strict=True)
         return [(_Session(task, seed, open_ledger(task)), Feedback(observation=task.opening)) for task, seed in pairs]
 
     def clone(self, session: _Session) -> _Session:
-        return replace(session, ledger=copy.deepcopy(session.ledger), key=EpisodeKey())
+        return replace(session, ledger=copy.deepcopy(session.ledger), key=EpisodeKey(), talk_key=EpisodeKey())
 
     def step(self, sessions: Sequence[_Session], actions: Sequence[str]) -> list[Feedback]:
         settings = self._settings
-        attempts = [
-            _Attempt(session, self._query(session, action)) for session, action in zip(sessions, actions, strict=True)
-        ]
+        attempts = [self._attempt(session, action) for session, action in zip(sessions, actions, strict=True)]
         self._try([(attempt, attempt.query) for attempt in attempts], "accepted")
-        for _ in range(settings.repairs if self._world.infills else 0):
-            blamed = ((attempt, next((v.span for v in attempt.failures if v.span), None)) for attempt in attempts)
-            self._try([(a, replace(a.query, draft=a.text, hole=span)) for a, span in blamed if span], "repaired")
+        for _ in range(settings.repairs):
+            self._try([(attempt, query) for attempt in attempts if (query := _repair(attempt))], "repaired")
         again = [
             (a, replace(a.query, temperature=settings.resample_temperature, seed=derive_seed(a.query.seed, number)))
             for a in attempts
@@ -96,6 +130,21 @@ class Simulator(Environment):
         ]
         self._try(again, "resampled")
         return [self._conclude(attempt) for attempt in attempts]
+
+    def _attempt(self, session: _Session, action: str) -> _Attempt:
+        task, ledger, query = session.task, session.ledger, self._query(session, action)
+        if is_customers(task, action):
+            seed = derive_seed("customer", session.seed, len(session.talk))
+            told = replace(query, spec=customer_spec(task), history=session.talk, seed=seed, key=session.talk_key)
+            return _Attempt(session, told, self._customer)
+        if isinstance(ledger, ToolLedger):
+            if not ledger.is_supported(action):
+                reason = "this tool was never seen to answer, so it is unsupported"
+                verdict = Verdict(check="supported", result="fail", reason=reason)
+                return _Attempt(session, query, None, first=(verdict,), failures=[verdict])
+            if refusal := ledger.refusal(action):
+                return _Attempt(session, query, None, text=refusal, status="invalid")
+        return _Attempt(session, query, self._world)
 
     def _query(self, session: _Session, action: str) -> Query:
         return Query(
@@ -110,16 +159,21 @@ class Simulator(Environment):
         )
 
     def _try(self, requests: list[tuple[_Attempt, Query]], status: Status) -> None:
-        """Asks the world once for all the requests. An attempt keeps the first answer that passes."""
-        predictions: list[Prediction] = self._world.predict([query for _, query in requests]) if requests else []
-        require_answers(predictions, Prediction, len(requests), self._world)
+        for world in [self._world] if self._world is self._customer else [self._world, self._customer]:
+            self._ask(world, [request for request in requests if request[0].world is world], status)
+
+    def _ask(self, world: World, requests: list[tuple[_Attempt, Query]], status: Status) -> None:
+        """Asks once for all the requests. An attempt keeps the first answer that passes."""
+        predictions: list[Prediction] = world.predict([query for _, query in requests]) if requests else []
+        require_answers(predictions, Prediction, len(requests), world)
+        checks: Checks = "none" if isinstance(world, Script) else self._settings.checks
         for (attempt, query), prediction in zip(requests, predictions, strict=True):
             if attempt.status != "rejected":
                 continue
             if prediction.error:
                 attempt.error = prediction.error
                 continue
-            verdicts = judge(attempt.session.ledger, query.action, prediction, self._settings.checks)
+            verdicts = judge(attempt.session.ledger, query.action, prediction, checks)
             attempt.text, attempt.failures = prediction.text, [v for v in verdicts if v.result == "fail"]
             attempt.first = verdicts if attempt.first is None else attempt.first
             if not attempt.failures:
@@ -132,7 +186,30 @@ class Simulator(Environment):
             return Feedback(observation="", outcome="errored", error=attempt.error)
         if attempt.failures:
             return Feedback(observation="", outcome="rejected", review=review)
-        session.ledger.record(attempt.text)
-        session.history += (Turn(action=attempt.query.action, facts=attempt.query.facts, observation=attempt.text),)
-        won = session.ledger.goal_met()
-        return Feedback(observation=attempt.text, reward=float(won), outcome="success" if won else None, review=review)
+        if attempt.status == "invalid":
+            return Feedback(observation=attempt.text, review=review)
+        turn = Turn(action=attempt.query.action, facts=attempt.query.facts, observation=attempt.text)
+        session.ledger.record(turn.observation, turn.action)
+        if is_customers(session.task, turn.action):
+            session.talk += (turn,)
+        else:
+            session.history += (turn,)
+        outcome = session.ledger.ending()
+        return Feedback(observation=attempt.text, reward=float(outcome == "success"), outcome=outcome, review=review)
+
+
+def _repair(attempt: _Attempt) -> Query | None:
+    """A result that begins as a success where only an error fits, or the reverse, is begun anew, in resamples too.
+
+    Any other has its blamed span written again.
+    """
+    world, query, ledger = attempt.world, attempt.query, attempt.session.ledger
+    if world is None or not attempt.failures:
+        return None
+    if world._continues and isinstance(ledger, ToolLedger) and is_call(query.action):
+        beginning = beginning_for(ledger.ask(query.action))
+        if not query._beginning and not attempt.text.startswith(beginning):
+            attempt.query = replace(query, _beginning=beginning)
+            return attempt.query
+    span = next((verdict.span for verdict in attempt.failures if verdict.span), None)
+    return replace(query, draft=attempt.text, hole=span, _beginning="") if span and world.infills else None

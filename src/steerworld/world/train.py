@@ -2,11 +2,12 @@
 
 import random
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from steerworld.checks.domains import SEEN_LEDGERS, turns_with_facts, with_seen_facts
+from steerworld.core.calls import TOOLS
 from steerworld.core.errors import require
 from steerworld.core.records import require_range
 from steerworld.core.types import Json, Outcome, Spec, Turn
@@ -20,11 +21,13 @@ from steerworld.world.endings import tagged
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
 from steerworld.world.prompting import WorldView
+from steerworld.world.quoting import with_quotes
 from steerworld.world.relabelling import Relabelling
-from steerworld.world.rendering import Objective, WorldConfig, texts_shown
+from steerworld.world.rendering import Objective, Role, WorldConfig, header_texts, texts_shown
 
 _BLOCK_SIZES = (4, 4, 4, 8, 8, 24)
 _CANVAS = 32
+_LONGEST_CALL, _MARGIN, _TEMPLATE = 16_384, 2.0, 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +38,7 @@ class WorldSettings(SupervisedSettings):
     seen_facts: bool = False
     """With the agent's view, show facts made from what the agent has seen."""
     history: int | None = None
-    """How many earlier turns the model sees. The default is as many as fit the context."""
+    """How many earlier turns the model sees. The default is as many as fit the context, or none with a spec of tools."""
     max_tokens: int = 256
     block_sizes: tuple[int, ...] = _BLOCK_SIZES
     """One is drawn for each observation, so a repeated size is drawn more often.
@@ -51,6 +54,9 @@ class WorldSettings(SupervisedSettings):
     """Learn which observations end an episode too, for WM-PPO."""
     hold_out: tuple[str, ...] = ()
     """Environments to keep out of training, the tokenizer's too, and to score the finished world on."""
+    role: Role = "environment"
+    quotes: bool = True
+    """With a spec of tools, learn to copy a value of the call or its facts by naming it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,9 +82,10 @@ class Log(NamedTuple):
     known: int = 0
     """How many of the first turns are only history, since another log teaches them."""
 
-    def written(self, seen_facts: str, endings: bool) -> list[Turn]:
-        """The turns as a world with those two parts of its config is to read and write them."""
+    def written(self, seen_facts: str, endings: bool, quotes: bool = False, facts: bool = True) -> list[Turn]:
+        """The turns as a world with those parts of its config is to read and write them."""
         turns = with_seen_facts(seen_facts, self.spec, self.opening, self.turns) if seen_facts else self.turns
+        turns = with_quotes(turns, facts=facts) if quotes else turns
         if not endings:
             return turns
         return [
@@ -116,18 +123,37 @@ def seen_domain(logs: Sequence[Log]) -> str:
     return domains.pop() if len(domains) == 1 and domains <= SEEN_LEDGERS.keys() else ""
 
 
-def new_world(logs: Sequence[Log], settings: WorldSettings, model: Model | None = None) -> WorldModel:
+def _fitted_to_calls(
+    settings: WorldSettings, headers: Iterable[int], leads: Iterable[int], answer: int
+) -> WorldSettings:
+    """Results and their facts are far longer than a game's text, so limits that were left alone grow to hold them."""
+    plain = WorldSettings()
+    most = (
+        min(max(answer, plain.max_tokens), _LONGEST_CALL // 2)
+        if settings.max_tokens == plain.max_tokens
+        else settings.max_tokens
+    )
+    needed = max(headers) + int(_MARGIN * max(leads)) + most + _TEMPLATE
+    context = min(max(needed, plain.context), _LONGEST_CALL) if settings.context == plain.context else settings.context
+    return replace(settings, max_tokens=most, context=context)
+
+
+def new_world(
+    logs: Sequence[Log], settings: WorldSettings, model: Model | None = None, tool_spec: str = ""
+) -> WorldModel:
     """An untrained world, with its limits fitted to the logs, and its tokenizer too unless a `model` is given."""
     seen = seen_domain(logs) if settings.seen_facts else ""
     require(
         bool(seen) or not settings.seen_facts, "seen_facts needs episodes of one domain with a ledger; leave it out."
     )
-    written = [log.written(seen, settings.endings) for log in logs]
+    has_facts, quotes = any(turn.facts for log in logs for turn in log.turns), bool(tool_spec) and settings.quotes
+    view = settings.view if has_facts or any(log.spec.state is not None for log in logs) else "agent"
+    facts = bool(seen) or (settings.facts and view == "privileged" and has_facts)
+    written = [log.written(seen, settings.endings, quotes, facts) for log in logs]
     turns = [turn for some in written for turn in some]
-    require(bool(turns), "Every step in these episodes was rejected; train on real episodes.")
-    view = settings.view if any(log.spec.state is not None for log in logs) else "agent"
-    facts = bool(seen) or (settings.facts and view == "privileged" and any(turn.facts for turn in turns))
-    shown = (texts_shown(log.spec, log.opening, some, view, facts) for log, some in zip(logs, written, strict=True))
+    require(bool(turns), "Every step in these episodes was rejected, or has no answer; train on real episodes.")
+    pairs = zip(logs, written, strict=True)
+    shown = (texts_shown(log.spec, log.opening, some, view, facts, tool_spec) for log, some in pairs)
     texts = (text for some in shown for text in some)
     model = model or new_model(
         settings.model, settings.compact, texts, settings.seed, settings.objective, settings._tuning
@@ -135,13 +161,19 @@ def new_world(logs: Sequence[Log], settings: WorldSettings, model: Model | None 
     relabels = "action" in model.tokenizer.markers
     if settings.relabel_rate and not relabels:
         warnings.warn("relabel_rate is for the compact model, so it is not used.", stacklevel=3)
-    whole = min(max(len(model.tokenizer.encode(turn.observation)) + 1 for turn in turns), settings.max_tokens)
+    encode = model.tokenizer.encode
+    longest = max(len(encode(turn.observation)) + 1 for turn in turns)
+    if any(log.domain == TOOLS for log in logs):
+        headers = (sum(len(encode(text)) for text in header_texts(log.spec, view, facts, tool_spec)) for log in logs)
+        leads = (len(encode(turn.action)) + facts * len(encode(turn.facts)) for turn in turns)
+        settings = _fitted_to_calls(settings, headers, leads, 2 * longest)
+    whole = min(longest, settings.max_tokens)
     shares = _block_shares(settings, model.backbone.convention, whole) if settings.objective == "diffusion" else {}
     config = WorldConfig(
         objective=settings.objective,
         view=view,
         facts=facts,
-        history=settings.history,
+        history=0 if settings.history is None and tool_spec and facts else settings.history,
         context=model.within(settings.context),
         max_tokens=min(2 * whole, settings.max_tokens),
         block_sizes=tuple(shares),
@@ -150,6 +182,9 @@ def new_world(logs: Sequence[Log], settings: WorldSettings, model: Model | None 
         relabel_rate=settings.relabel_rate if relabels else 0.0,
         endings=settings.endings,
         seen_facts=seen,
+        role=settings.role,
+        tool_spec=tool_spec,
+        quotes=quotes,
     )
     return WorldModel(model, config)
 
@@ -161,10 +196,11 @@ def weigh_windows(
     unique: dict[tuple[Tokens, int], tuple[Window, float]] = {}
     config, packs = world._config, world._model.backbone.convention.attention != "full"
     for log in logs:
+        turns = log.written(config.seen_facts, config.endings, config.quotes, config.facts)
         # The opening is the first exchange, so a turn's number is one above its index.
         packed = [
             Window(whole.tokens, taught)
-            for whole in world._renderer.episode(log.spec, log.opening, log.written(config.seen_facts, config.endings))
+            for whole in world._renderer.episode(log.spec, log.opening, turns)
             if (taught := [answer for answer in whole.answers if answer.turn > log.known])
         ]
         for window in packed if packs else (row for whole in packed for row in one_by_one(whole)):
@@ -207,7 +243,9 @@ def fit_world(
     summary = fit(
         backbone, windows, make, settings, run=run, label="Training the world", save=world._save, odds=weights
     )
-    lengths = [len(world._model.tokenizer.encode(turn.observation)) + 1 for log in logs for turn in log.turns]
-    cut = sum(length > world._config.max_tokens for length in lengths)
+    config = world._config
+    turns = (turn for log in logs for turn in log.written("", False, config.quotes, config.facts))
+    lengths = [len(world._model.tokenizer.encode(turn.observation)) + 1 for turn in turns]
+    cut = sum(length > config.max_tokens for length in lengths)
     counts = {"episodes": len(logs), "transitions": len(lengths), "distinct_sequences": len(windows)}
     return counts | {"cut_observations": cut, "view": world.view} | summary

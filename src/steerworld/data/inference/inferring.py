@@ -30,15 +30,21 @@ _WRITES = (
     "mark modify move order pay place post put redeem refund register remove rename reserve return save schedule send "
     "set submit update upload withdraw write"
 )
-_PAGE = re.compile(r"page(?:_?(?:number|index|token))?|offset|cursor|skip|after|starting_after|next_?token", re.IGNORECASE)
-_MORE = re.compile(r"(?:\w+\.)?(?:has_?(?:more|next\w*)|next(?:_?(?:page|cursor|token|offset)\w*)?|more)", re.IGNORECASE)
+_PAGE = re.compile(
+    r"page(?:_?(?:number|index|token))?|offset|cursor|skip|after|starting_after|next_?token", re.IGNORECASE
+)
+_MORE = re.compile(
+    r"(?:\w+\.)?(?:has_?(?:more|next\w*)|next(?:_?(?:page|cursor|token|offset)\w*)?|more)", re.IGNORECASE
+)
 _FEW = 3
 
 
 def _verb(tool: str) -> str:
     """What the first verb in a tool's name suggests."""
     words = (word.lower() for word in re.findall("[A-Za-z][a-z]+|[A-Z]+", tool))
-    return next((kind for w in words for kind, verbs in (("read", _READS), ("write", _WRITES)) if w in verbs.split()), "")
+    return next(
+        (kind for w in words for kind, verbs in (("read", _READS), ("write", _WRITES)) if w in verbs.split()), ""
+    )
 
 
 def _follow(samples: Samples, tables: Mapping[str, Table], places: Mapping[str, list[Shown]], reads: set[str]) -> None:
@@ -100,7 +106,9 @@ def _steady(name: str, samples: Samples, kinds: Mapping[str, Kind]) -> bool:
     return mostly(repeats) or (not repeats and kinds[name] == "read")
 
 
-def _entry(tool: Tool, every: list[Sample], kind: Kind, places: list[Shown], types: Mapping[str, RecordType]) -> ToolEntry:
+def _entry(
+    tool: Tool, every: list[Sample], kind: Kind, places: list[Shown], types: Mapping[str, RecordType]
+) -> ToolEntry:
     samples = distinct(every)
     good, selectors = [one for one in samples if not one.failed], Selectors(samples, types)
     selectors.look_up_arguments(places)
@@ -138,7 +146,10 @@ def inferred(episodes: Iterable[Episode], given: ToolSpec) -> ToolSpec:
     reads = {name for name in calls if _verb(name) == "read"}
     tables = load_tables(given) if given.tables else implied_tables(samples, {n for n in calls if _verb(n) != "write"})
     types = record_types(tables, samples)
-    finder, good = Places(tables, types), {name: [one for one in distinct(calls[name]) if not one.failed] for name in calls}
+    finder, good = (
+        Places(tables, types),
+        {name: [one for one in distinct(calls[name]) if not one.failed] for name in calls},
+    )
     places = {name: finder.of(good[name]) for name in calls}
     _follow(samples, tables, places, reads)
     places = {name: [with_layout(place, sightings(place, good[name])) for place in places[name]] for name in calls}

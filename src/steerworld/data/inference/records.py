@@ -27,7 +27,7 @@ def _class_of(runs: list[str], enough: bool) -> str:
 def key_pattern(keys: Iterable[str]) -> str:
     """Empty where the keys have no one shape. A few keys do not show that the length is fixed."""
     split = [_RUN.findall(key) for key in dict.fromkeys(keys)]
-    shapes = {tuple(run.isalnum() and run.isascii() or run for run in runs) for runs in split}
+    shapes = {tuple((run.isalnum() and run.isascii()) or run for run in runs) for runs in split}
     if len(shapes) != 1 or len(split) < 3:
         return ""
     return "".join(_class_of(list(runs), len(split) >= 20) for runs in zip(*split, strict=True))

@@ -105,7 +105,11 @@ class Selectors:
     def search(self, place: Shown) -> Shown:
         """For records that no argument names. Results that are lists of pairs are a join."""
         seen = [one for one in sightings(place, self._good) if one.before]
-        if place.new or not seen or any(one.table == place.table and one.key for one in self.found.values() if not place.at):
+        if (
+            place.new
+            or not seen
+            or any(one.table == place.table and one.key for one in self.found.values() if not place.at)
+        ):
             return place
         groups = [group for one in self._good for _, group in matching(one.value, place.at.removesuffix("[]"))]
         paired = place.at.endswith("[][]") and all(len(group) == 2 for group in groups) and len(seen) == 2 * len(groups)
@@ -114,7 +118,9 @@ class Selectors:
         if paired:
             lefts = [one.row(first.pick) for one in seen[::2]]
             selector = replace(selector, join=_filter(place, seen[1::2], lefts))
-            selector = self._with_order(selector, place, [(one.shown, two.shown) for one, two in zip(seen[::2], seen[1::2], strict=True)])
+            selector = self._with_order(
+                selector, place, [(one.shown, two.shown) for one, two in zip(seen[::2], seen[1::2], strict=True)]
+            )
         if not first.where and len(seen) < 3:
             return place
         selector = self._without_needless_constants(selector, place)
@@ -145,7 +151,9 @@ class Selectors:
         constants = [path for path, one in selector.where.items() if not one.startswith("args")]
         for path in constants:
             fewer = replace(selector, where={p: one for p, one in selector.where.items() if p != path})
-            selector = fewer if self._errors(fewer, place) < self._errors(selector, place) + (not selector.join) else selector
+            selector = (
+                fewer if self._errors(fewer, place) < self._errors(selector, place) + (not selector.join) else selector
+            )
         return selector
 
     def _with_order(self, selector: Selector, place: Shown, pairs: list[tuple[Record, Record]]) -> Selector:
@@ -171,7 +179,9 @@ def _is_map(value: Json) -> bool:
 
 def _flat(record: Record) -> dict[str, Json]:
     plain = ((trail, leaf) for trail, leaf in leaves(record) if all(isinstance(key, str) for key in trail))
-    return {".".join(map(str, t)): leaf for t, leaf in plain if not any("." in str(k) or is_identifier(str(k)) for k in t)}
+    return {
+        ".".join(map(str, t)): leaf for t, leaf in plain if not any("." in str(k) or is_identifier(str(k)) for k in t)
+    }
 
 
 def _equalities(matches: list[_Match]) -> dict[str, str]:
@@ -201,7 +211,17 @@ def _filter(place: Shown, seen: list[Sighting], lefts: list[Record]) -> Filter:
     for name, value in rows[0].items() if len({one.key for one in seen}) >= 5 else ():
         if isinstance(value, str | bool) and all(same(row.get(name, ABSENT), value) for row in rows):
             where.setdefault(name, constant(value))
-    beside = (name for name in place.apart if mostly((same(one.shown.get(name), one.sample.args.get(name, ABSENT)) for one in seen), 0.6))
+    beside = (
+        name
+        for name in place.apart
+        if mostly((same(one.shown.get(name), one.sample.args.get(name, ABSENT)) for one in seen), 0.6)
+    )
     shown = dict.fromkeys(name for one in seen for name in one.shown if name not in place.apart)
     fields = () if place.whole else tuple(shown)
-    return Filter(table=place.table, pick=pick, where=where, fields=fields, adds={n: path_expression("args", (n,)) for n in beside})
+    return Filter(
+        table=place.table,
+        pick=pick,
+        where=where,
+        fields=fields,
+        adds={n: path_expression("args", (n,)) for n in beside},
+    )

@@ -50,7 +50,9 @@ class Places:
     def _keys(self, table: str, node: Record, args: Record, in_list: bool) -> Iterator[tuple[str, Json]]:
         kind = self._types[table]
         own = (name for name in (kind.key, *kind.named_by) if name in node)
-        yield from ((path_expression("shown", (n,)), node[n]) for n in own if n == kind.key or n not in self._fields[table])
+        yield from (
+            (path_expression("shown", (n,)), node[n]) for n in own if n == kind.key or n not in self._fields[table]
+        )
         if not in_list:
             yield from ((path_expression("args", (n,)), args[n]) for n in (*kind.named_by, "id") if n in args)
 

@@ -41,8 +41,22 @@ def infer_copies(samples: list[Sample], places: list[Shown]) -> dict[str, tuple[
         for pattern, leaf in found:
             wanted[pattern].append(sources[leaf])
             values[pattern].add(leaf)
-    covers = {pattern: _cover(sets) for pattern, sets in wanted.items() if min(calls[pattern], len(values[pattern])) >= _EVIDENCE}
-    return {pattern: cover for pattern, cover in covers.items() if cover}
+    covers = {
+        pattern: _cover(sets)
+        for pattern, sets in wanted.items()
+        if min(calls[pattern], len(values[pattern])) >= _EVIDENCE
+    }
+    passed = dict.fromkeys(pattern_of(trail) for one in samples for trail, _ in leaves({"args": one.args}))
+    return {
+        # The logs may happen to show only values that stood elsewhere too.
+        pattern: tuple(dict.fromkeys((*cover, *(one for one in passed if _last(one) == _last(pattern)))))
+        for pattern, cover in covers.items()
+        if cover
+    }
+
+
+def _last(pattern: str) -> str:
+    return pattern.rpartition(".")[2]
 
 
 def _cover(sets: list[set[str]]) -> tuple[str, ...]:
@@ -81,14 +95,20 @@ def infer_unseen(
     unseen = {}
     for name, selector in lookups.items():
         shown = [place for place in places if place.table == selector.table and not place.new]
-        keys = [(one, evaluate(selector.key, s)) for one in samples for s in items_of(selector.each, scope_of(one)) or ()]
+        keys = [
+            (one, evaluate(selector.key, s)) for one in samples for s in items_of(selector.each, scope_of(one)) or ()
+        ]
         stored = [pair for one, key in keys for pair in (one.state.get(selector.table, str(key)) or {}).items()]
         everything = not any(place.whole for place in shown) and (bool(shown) or (not places and not unseen))
         fields = dict.fromkeys(
             field
             for field, value in stored
             if field != types[selector.table].key
-            and (everything or (field in keyed and isinstance(value, list)) or any(is_number(x) for _, x in leaves(value)))
+            and (
+                everything
+                or (field in keyed and isinstance(value, list))
+                or any(is_number(x) for _, x in leaves(value))
+            )
         )
         if fields and not any(place.whole for place in shown):
             unseen[name] = tuple(fields)

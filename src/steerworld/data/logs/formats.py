@@ -31,7 +31,9 @@ def _events(messages: list[Json]) -> list[Event]:
 
 def _scored(log: Conversation, record: Json, full_reward: float | None) -> Conversation:
     """Takes the task's ID and the score from the members that usually hold them."""
-    record = {key: value for part in (record.get("metadata"), record) if isinstance(part, dict) for key, value in part.items()}
+    record = {
+        key: value for part in (record.get("metadata"), record) if isinstance(part, dict) for key, value in part.items()
+    }
     reward, won = first(record, "reward", "score"), first(record, "success", "resolved")
     reward = first(record.get("reward_info"), "reward") if reward is None else reward
     reward = parsed(reward) if isinstance(reward, str) else reward

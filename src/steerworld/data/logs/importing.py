@@ -77,7 +77,9 @@ class _Importer:
             self._counts["steps"] += 1
             if has_tools and is_call(step.action.text):
                 failed = step.failed or looks_like_error(step.observation)
-                self._tools[read_call(step.action.text)[0]].update(calls=1, answered=int(step._observed), errors=int(failed))
+                self._tools[read_call(step.action.text)[0]].update(
+                    calls=1, answered=int(step._observed), errors=int(failed)
+                )
             elif has_tools:
                 self._counts["customer_turns"] += step._observed
         self._counts["customer_turns"] += has_tools and bool(episode.task.opening)

@@ -81,7 +81,11 @@ class Scanner:
             else:
                 size, undecoded = stop - self._at, _UNDECODED.search(self._text, self._at, stop)
                 self._move(stop)
-                faults = ((undecoded, "it is not UTF-8 text"), (size > MAX_LINE, TOO_LARGE), (too_deep(value), TOO_DEEP))
+                faults = (
+                    (undecoded, "it is not UTF-8 text"),
+                    (size > MAX_LINE, TOO_LARGE),
+                    (too_deep(value), TOO_DEEP),
+                )
                 return value, next((cause for fault, cause in faults if fault), "")
 
     def _pass_to(self, mark: re.Pattern[str]) -> None:

@@ -36,7 +36,9 @@ def _plain(value: Json) -> Json:
     kind, inner = next(iter(value.items()), ("", None))
     if kind == "arrayValue":
         return [_plain(item) for item in inner.get("values", ())]
-    return _attributes(inner.get("values", [])) if kind == "kvlistValue" else int(inner) if kind == "intValue" else inner
+    return (
+        _attributes(inner.get("values", [])) if kind == "kvlistValue" else int(inner) if kind == "intValue" else inner
+    )
 
 
 def _attributes(pairs: Json) -> dict[str, Json]:
@@ -60,7 +62,9 @@ def _numbered(attributes: dict[str, Json], prefix: str) -> list[dict[str, Json]]
 
 
 def _events(span: dict[str, Json], name: str, older: str) -> list[Event]:
-    flat = [{"role": "assistant"} | one | {"tool_calls": _numbered(one, "tool_calls")} for one in _numbered(span, older)]
+    flat = [
+        {"role": "assistant"} | one | {"tool_calls": _numbered(one, "tool_calls")} for one in _numbered(span, older)
+    ]
     return [event for message in listed(span.get(name), "messages") or flat for event in message_events(message)]
 
 
@@ -119,7 +123,13 @@ class Spool:
             if body and first(status, "code", "status_code") in (2, "ERROR", "STATUS_CODE_ERROR"):
                 body["failure"] = first(status, "message", "description") or "Error"
             start = str(first(span, "startTimeUnixNano", "start_time_unix_nano", "start_time")).zfill(32)
-            row = (ascii(_trace(span)), conversation and ascii(conversation), start, json.dumps(place), json.dumps(body))
+            row = (
+                ascii(_trace(span)),
+                conversation and ascii(conversation),
+                start,
+                json.dumps(place),
+                json.dumps(body),
+            )
             self._store.executemany("INSERT INTO span VALUES (?, ?, ?, ?, ?)", [row] if body else [])
 
     def conversations(self) -> Iterator[tuple[Json, list[dict[str, Json]] | None]]:

@@ -10,6 +10,11 @@ from steerworld.data.redaction import Level
 Expression = str
 """In CEL."""
 
+CHECKS = (
+    *("form", "supported", "input", "schema", "names", "new_ids", "agreement", "read_after_write"),
+    *("echo", "copies", "selection", "pages", "repeated_read", "rules"),
+)
+
 Kind = Literal["read", "write", "other", "unsupported"]
 
 

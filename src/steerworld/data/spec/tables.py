@@ -1,6 +1,7 @@
 """The user's tables, from JSON files or a SQLite file, as records by key."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -11,7 +12,7 @@ from steerworld.core.files import open_text
 from steerworld.core.types import Json
 from steerworld.core.values import MAX_DEPTH, key_of, too_deep
 from steerworld.data.logs.messages import unpacked
-from steerworld.data.redaction import Redactor
+from steerworld.data.redaction import KEY, Redactor
 from steerworld.data.spec.model import RecordType, ToolSpec
 
 Table = dict[str, dict[str, Json]]
@@ -28,7 +29,9 @@ def singular(table: str) -> str:
 
 def key_field(table: str, records: list[dict[str, Json]]) -> str:
     """The field that tells every record from the others, by preference one that is named as a key is."""
-    names = [name for name in records[0] if len({key_of(record.get(name)) for record in records} - {None}) == len(records)]
+    names = [
+        name for name in records[0] if len({key_of(record.get(name)) for record in records} - {None}) == len(records)
+    ]
     usual = ("id", f"{singular(table)}_id", f"{singular(table)}id", "_id", "key")
     ranked = sorted(names, key=lambda n: (n.lower() not in usual, not n.lower().endswith(("id", "number", "code"))))
     return next(iter(ranked), "")
@@ -107,12 +110,16 @@ def _keyed(name: str, rows: list[dict[str, Json]], key: str) -> Table:
     key = key or (key_field(name, rows) if rows else "")
     keys = [key_of(row.get(key)) if key else str(number) for number, row in enumerate(rows)]
     table = {one: row for one, row in zip(keys, rows, strict=True) if one is not None}
-    require(len(table) == len(rows), f"The {key} of a record of {name} is missing or repeated; correct records.{name}.key.")
+    require(
+        len(table) == len(rows), f"The {key} of a record of {name} is missing or repeated; correct records.{name}.key."
+    )
     return table
 
 
 def load_tables(spec: ToolSpec) -> dict[str, Table]:
     """Fields go by their aliases from here on. Secrets are replaced, as they are in logs."""
+    keyless = spec.tables and spec.redact == "personal" and not os.environ.get(KEY)
+    require(not keyless, f"The tables need the stand-ins that the logs got; set {KEY} as it was for the import.")
     tables, redact = dict[str, Table](), Redactor(spec.redact)
     for file in (file for source in spec.tables for file in _files(Path(source))):
         for name, value in _read(file):

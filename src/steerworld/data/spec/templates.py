@@ -9,7 +9,9 @@ from steerworld.core.types import Json
 from steerworld.core.values import ABSENT, is_number, leaves, parsed
 from steerworld.data.spec.expressions import Scope, evaluate, path_expression
 
-_ERROR = re.compile(r"\s*(?:error|exception|traceback|failed|failure|[\w.]{1,60}(?:error|exception):)(?!\w)", re.IGNORECASE)
+_ERROR = re.compile(
+    r"\s*(?:error|exception|traceback|failed|failure|[\w.]{1,60}(?:error|exception):)(?!\w)", re.IGNORECASE
+)
 _HOLE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 TOKEN = re.compile(r"-?\w+(?:[-.:@]\w+)*")
 _LONGEST, _MOST = 200, 20
@@ -54,7 +56,9 @@ def holes_of(template: str, text: str, scope: Scope | None = None) -> list[str] 
         wanted = "" if value is ABSENT else as_text(value)
         stop = len(text) - len(fixed) if number == len(rest) else text.find(fixed, at + len(wanted))
         filled.append(text[at:stop])
-        if stop < at or not (value is ABSENT or filled[-1] == wanted or (is_number(value) and parsed(filled[-1]) == value)):
+        if stop < at or not (
+            value is ABSENT or filled[-1] == wanted or (is_number(value) and parsed(filled[-1]) == value)
+        ):
             return None
         at = stop + len(fixed)
     return filled if at == len(text) else None

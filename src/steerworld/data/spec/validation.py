@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 
 from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.data.spec.expressions import names_in
-from steerworld.data.spec.model import Filter, Selector, ToolEntry, ToolSpec
+from steerworld.data.spec.model import CHECKS, Filter, Selector, ToolEntry, ToolSpec
 from steerworld.data.spec.templates import pieces
 
-RESERVED = ("args", "result", "holes", "item", "index", "row", "key", "left", "shown", "old", "sum", "total")
+RESERVED = ("args", "result", "holes", "item", "index", "row", "key", "left", "shown", "old", "unknown", "sum", "total")
 _TYPES = ("int", "uint", "double", "bool", "string", "list", "map", "null_type")
 
 
@@ -75,6 +75,8 @@ def _tool(where: str, tool: ToolEntry, spec: ToolSpec) -> None:
             inner = [*known, "item", "index"] if rule.each else known
             _expressions(f"{where}.{part}.{rule.name}", [rule.each], known)
             _expressions(f"{where}.{part}.{rule.name}", [rule.holds, *pieces(rule.error)[1]], inner)
+    for exception in tool.exceptions:
+        _among(f"{where}.exceptions", "check", exception.partition(":")[0], CHECKS)
     acts = tool.effects or tool.unseen or any(shown.new or shown.changes or shown.removed for shown in tool.shows)
     require(tool.kind == "write" or not acts, f"{where} changes records; set its kind to write.")
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from steerworld.core.calls import Call
 from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Json, Tool
-from steerworld.core.calls import Call
 from steerworld.models.calls import PYTHONIC_TAGS, THINKING_TAGS
 from steerworld.models.chat import ChatTokenizer
 from steerworld.models.dialogue import Message, functions, joined

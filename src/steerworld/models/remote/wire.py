@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from steerworld.core.types import Json
 from steerworld.core.calls import Call
+from steerworld.core.types import Json
 from steerworld.models.calls import split_thinking
 from steerworld.models.dialogue import Dialogue, Message
 

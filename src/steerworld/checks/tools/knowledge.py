@@ -1,0 +1,109 @@
+"""The records of one episode: what results have shown, what writes have done, and what is no longer known."""
+
+from dataclasses import dataclass, field
+
+from steerworld.checks.tools.exchanges import Answer, Sight
+from steerworld.core.types import Json
+from steerworld.core.values import ABSENT, Trail, key_of, part_at, with_part
+from steerworld.data.spec.expressions import Scope, evaluate, items_of
+from steerworld.data.spec.model import Effect
+from steerworld.data.spec.selecting import Name, Record, State
+from steerworld.data.spec.templates import pieces
+
+
+@dataclass
+class Knowledge:
+    state: State
+    closed: bool
+    unknown: dict[Name, set[str]] = field(default_factory=dict)
+    """Fields that a write may have changed unseen. The state keeps them as they were last known."""
+    written: set[Name] = field(default_factory=set)
+
+    def __deepcopy__(self, _: object) -> "Knowledge":
+        """Tables and records are never changed in place, so they are shared."""
+        state = State(self.state.tables, dict(self.state.changed))
+        return Knowledge(state, self.closed, {n: set(some) for n, some in self.unknown.items()}, set(self.written))
+
+    @property
+    def sure(self) -> State:
+        """The state without its unknown fields."""
+        stripped: dict[Name, Record | None] = {
+            name: {key: value for key, value in record.items() if key not in fields}
+            for name, fields in self.unknown.items()
+            if fields and (record := self.state.get(*name)) is not None
+        }
+        return State(self.state.tables, self.state.changed | stripped) if stripped else self.state
+
+    def exists(self, name: Name) -> bool | None:
+        if self.state.get(*name) is not None:
+            return True
+        return False if self.closed or name in self.state.changed else None
+
+    def take(self, answer: Answer) -> None:
+        """For a call that succeeded."""
+        asked = answer.asked
+        for lookup, fields in asked.tool.unseen.items():
+            covered = {_field_of(effect) for effect in asked.tool.effects if effect.record == lookup}
+            for name in asked.selections[lookup].names:
+                self.unknown.setdefault(name, set()).update(set(fields) - covered)
+        for sight in answer.sights:
+            self._see(sight, answer.picks(sight))
+        for effect in asked.tool.effects:
+            for name in asked.selections[effect.record].names:
+                self._apply(effect, name, answer.scope)
+
+    def _see(self, sight: Sight, picks: dict[str, Json]) -> None:
+        place, name = sight.place, sight.name
+        old, doubted = self.state.get(*name), self.unknown.get(name, set())
+        if place.new or place.changes or place.removed:
+            self.written.add(name)
+        if place.removed:
+            self.state.changed[name] = None
+        elif place.new or (old is None and not picks):
+            self.state.changed[name] = {key: one for key, one in sight.shown.items() if key not in place.apart}
+        elif old is not None:
+            # What a result gets wrong is flagged, and never learned.
+            news = {*place.changes, *doubted, *(() if self.closed or picks else sight.shown.keys() - old.keys())}
+            if learned := {key: one for key, one in sight.shown.items() if key in news and key not in place.apart}:
+                self.state.changed[name] = old | learned
+        doubted -= sight.shown.keys()
+
+    def _apply(self, effect: Effect, name: Name, scope: Scope) -> None:
+        """An effect that cannot be worked out leaves its field unknown."""
+        scopes = items_of(effect.each, scope)
+        if scopes is None or not all([self._change(effect, name, one) for one in scopes]):  # noqa: C419 - run them all
+            self.unknown.setdefault(name, set()).add(_field_of(effect))
+
+    def _change(self, effect: Effect, name: Name, scope: Scope) -> bool:
+        record, trail = self.state.get(*name), _trail(effect.set or effect.remove, scope)
+        old = part_at(self.sure.get(*name), trail) if trail else ABSENT
+        scope = {**scope, **({} if old is ABSENT else {"old": old})}
+        applies = evaluate(effect.when, scope) if effect.when else True
+        new = evaluate(effect.to, scope) if effect.set else ABSENT
+        if applies is not True or record is None or not trail or (effect.set and new is ABSENT):
+            return applies is False
+        try:
+            self.state.changed[name] = with_part(record, trail, new)
+        except (LookupError, TypeError):
+            return bool(effect.remove)
+        self.written.add(name)
+        if len(trail) == 1:
+            self.unknown.get(name, set()).discard(str(trail[0]))
+        return True
+
+
+def _field_of(effect: Effect) -> str:
+    return (effect.set or effect.remove).partition(".")[0]
+
+
+def _trail(path: str, scope: Scope) -> Trail:
+    """A hole is part of one key whatever it holds, so an ID with a dot in it stays whole. Empty if one has no value."""
+    texts, holes = pieces(path)
+    keys = [""]
+    for text, hole in zip(texts, (*holes, ""), strict=True):
+        first, *rest = text.split(".")
+        keys[-1:] = [keys[-1] + first, *rest]
+        if hole and (value := key_of(evaluate(hole, scope))) is None:
+            return ()
+        keys[-1] += value or "" if hole else ""
+    return tuple(keys)

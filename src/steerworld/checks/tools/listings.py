@@ -1,0 +1,138 @@
+"""What reads have answered since the last write: the same call gets the same answer, and pages cover a listing once."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from steerworld.checks.tools.exchanges import Answer, Asked
+from steerworld.checks.tools.findings import Finding, settled
+from steerworld.checks.tools.knowledge import Knowledge
+from steerworld.core.types import Json
+from steerworld.core.values import ABSENT, Trail, is_number, leaves, matching, nodes, same
+from steerworld.data.spec.selecting import Name
+
+
+def _text(value: Json) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _parted(asked: Asked) -> tuple[str, dict[str, Json]]:
+    """The listing, and the arguments that choose its page."""
+    by = asked.tool.paging.by if asked.tool.paging else ()
+    listing = {name: value for name, value in asked.args.items() if name not in by}
+    return _text([asked.name, listing]), {name: asked.args[name] for name in by if asked.args.get(name)}
+
+
+def _items(answer: Answer) -> list[tuple[Trail, Name]]:
+    """The records of a page; where the spec knows of none, the items of its first list."""
+    if answer.asked.tool.shows:
+        return [(sight.trail, sight.name) for sight in answer.sights]
+    trail, listed = next(((t, node) for t, node in nodes(answer.value) if isinstance(node, list)), ((), []))
+    return [((*trail, number), ("", _text(item))) for number, item in enumerate(listed)]
+
+
+@dataclass
+class _Walk:
+    pages: dict[str, set[Name]] = field(default_factory=dict)
+    onward: list[Json] = field(default_factory=lambda: [1])
+    """The values that would ask for the next page of a walk that has missed none."""
+
+    def continues(self, page: dict[str, Json]) -> bool:
+        return not self.pages if not page else any(value in self.onward for value in page.values())
+
+    def others(self, page: dict[str, Json]) -> set[Name]:
+        return {name for key, names in self.pages.items() if key != _page_key(page) for name in names}
+
+
+def _page_key(page: dict[str, Json]) -> str:
+    """Page 1 may be the page that no argument asks for."""
+    return _text({name: value for name, value in page.items() if not (value == 1 and "page" in name.lower())})
+
+
+class Listings:
+    def __init__(self) -> None:
+        self._answers: dict[str, str] = {}
+        self._walks: dict[str, _Walk] = {}
+
+    def _walk(self, asked: Asked) -> tuple[_Walk, dict[str, Json]]:
+        listing, page = _parted(asked)
+        return self._walks.get(listing, _Walk()), page
+
+    def on_other_pages(self, asked: Asked) -> set[Name]:
+        walk, page = self._walk(asked)
+        return walk.others(page)
+
+    def take(self, answer: Answer) -> None:
+        asked = answer.asked
+        if asked.tool.kind == "write":
+            self._answers, self._walks = {}, {}
+            return
+        self._answers.setdefault(_text([asked.name, asked.args]), answer.text)
+        walk, page = self._walk(asked)
+        if asked.tool.paging and _page_key(page) not in walk.pages:
+            names = {name for _, name in _items(answer)}
+            numbers = [value for value in page.values() if is_number(value)]
+            cursors = [leaf for _, leaf in leaves(answer.value) if isinstance(leaf, str)]
+            following = [n + step for n in numbers for step in (1, len(names))] if page else [2, len(names)]
+            walk.onward = [*following, *cursors] if walk.continues(page) else []
+            walk.pages[_page_key(page)] = names
+            self._walks[_parted(asked)[0]] = walk
+
+    def repeated_read(self, answer: Answer) -> list[Finding]:
+        asked = answer.asked
+        before = self._answers.get(_text([asked.name, asked.args]))
+        if before is None or not asked.tool.steady:
+            return []
+        if answer.failed and not answer.asked.tool.select:
+            return [Finding("repeated_read", "unknown")]
+        if before == answer.text or (answer.value is not ABSENT and same(Answer(asked, before).value, answer.value)):
+            return [Finding("repeated_read", "pass")]
+        reason = "the same call had another answer, with no write between"
+        return [Finding("repeated_read", "fail", reason, cause=reason, part="steady")]
+
+    def pages(self, answer: Answer, known: Knowledge) -> list[Finding]:
+        if not answer.asked.tool.paging or answer.failed:
+            return []
+        walk, page = self._walk(answer.asked)
+        return settled("pages", self._page_faults(answer, walk, page, known), bool(walk.pages or _items(answer)))
+
+    def _page_faults(self, answer: Answer, walk: _Walk, page: dict[str, Json], known: Knowledge) -> Iterator[Finding]:
+        asked, seen, items = answer.asked, walk.others(page), _items(answer)
+        for trail, name in items:
+            if name in seen:
+                cause = "a record is listed twice"
+                yield Finding("pages", "fail", f"{name[1]:.60} is listed twice", trail, cause, "paging")
+            seen.add(name)
+        more = asked.tool.paging.more if asked.tool.paging else ""
+        last = not any(value for _, value in matching(answer.value, more)) if more else not items
+        wanted = (name for place in asked.tool.shows if place.among for name in asked.selections[place.among].names)
+        left = [name for name in wanted if name not in seen and not known.unknown.get(name)]
+        if last and left and walk.continues(page):
+            cause = "the pages end with a record left out"
+            yield Finding("pages", "fail", f"the pages end without {left[0][1]:.60}", (), cause, "paging")
+
+
+def selection(answer: Answer, known: Knowledge) -> list[Finding]:
+    """A search shows the records that its selector finds, and no others."""
+    findings = []
+    for number, place in enumerate(answer.asked.tool.shows):
+        if not place.among or answer.failed or answer.value is ABSENT:
+            continue
+        found, sights = answer.asked.selections[place.among], [one for one in answer.sights if one.place is place]
+        shown, selected = Counter(one.name for one in sights), Counter(found.names)
+        extra = [one for one in sights if shown[one.name] > selected[one.name] and known.exists(one.name) is not None]
+        left = list(selected - shown) if place.complete and not answer.asked.tool.paging else []
+        if found.cut or any(known.unknown.get(name) for name in (*left, *(one.name for one in extra))):
+            findings.append(Finding("selection", "unknown"))
+            continue
+        part = f"shows[{number}]"
+        faults = [
+            Finding("selection", "fail", f"{one.key:.60} does not fit the call", one.trail, _EXTRA, f"{part}.among")
+            for one in extra
+        ] + [Finding("selection", "fail", f"{key:.60} is left out", (), _LEFT, f"{part}.complete") for _, key in left]
+        findings += settled("selection", faults, bool(selected) or known.closed)
+    return findings
+
+
+_EXTRA, _LEFT = "a record does not fit the call", "a record that fits the call is left out"

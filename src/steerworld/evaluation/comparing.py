@@ -1,0 +1,61 @@
+"""Puts a world's first try at each logged step beside what really happened."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from steerworld.checks.domains import StepKind, step_kinds, turns_with_facts
+from steerworld.core.protocols import World, require_answers
+from steerworld.core.types import Episode, EpisodeKey, Prediction, Query, Turn
+
+_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Comparison:
+    task_id: str
+    place: tuple[int, int]
+    """Of its episode, and of its turn in that."""
+    query: Query
+    turn: Turn
+    kind: StepKind
+    prediction: Prediction
+
+    @property
+    def predicted(self) -> str:
+        return self.prediction.text
+
+    @property
+    def exact(self) -> bool:
+        return self.prediction.complete and self.predicted == self.turn.observation
+
+    @property
+    def error(self) -> str:
+        return self.prediction.error
+
+
+def compare(world: World, episodes: Sequence[Episode]) -> Iterator[Comparison]:
+    """Predicts every step from the true history before it, greedily and with no check."""
+    for first in range(0, len(episodes), _BATCH):
+        logs = [
+            (number, e.task, tuple(turns_with_facts(e)), step_kinds(e), EpisodeKey())
+            for number, e in enumerate(episodes[first : first + _BATCH], first)
+        ]
+        step = 0
+        while logs := [log for log in logs if step < len(log[2])]:
+            queries = [
+                Query(
+                    spec=task.spec,
+                    opening=task.opening,
+                    history=turns[:step],
+                    action=turns[step].action,
+                    facts=turns[step].facts,
+                    key=key,
+                )
+                for _, task, turns, _, key in logs
+            ]
+            answers = world.predict(queries)
+            require_answers(answers, Prediction, len(queries), world)
+            for (number, task, turns, kinds, _), query, answer in zip(logs, queries, answers, strict=True):
+                asked = replace(query, key=EpisodeKey())  # The episode's own key would keep its cache alive.
+                yield Comparison(task.id, (number, step), asked, turns[step], kinds[step], answer)
+            step += 1
