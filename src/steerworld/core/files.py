@@ -81,7 +81,7 @@ def check_writable(path: PathLike, overwrite: bool) -> Path:
 
 @contextmanager
 def open_lines(path: Path) -> Iterator[Callable[[str], object]]:
-    """Yields a function that adds a line. The file is gzipped if its name says so, and is written whole or not at all."""
+    """Yields a function that adds a line. The file is written whole or not at all, gzipped if its name says so."""
     with (
         staged(path) as temporary,
         gzip.open(temporary, "wb", 3) if path.suffix == ".gz" else temporary.open("wb") as file,

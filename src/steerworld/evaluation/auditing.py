@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from steerworld.checks.domains import is_customers, judge, ledger_steps, open_ledger
@@ -35,9 +36,8 @@ class _Logs:
         items = [source] if isinstance(source, str | os.PathLike) else list(source)
         self._files = [item for item in items if not isinstance(item, Episode)]
         self._loose = [item for item in items if isinstance(item, Episode)]
-        self._piped = {
-            str(file): list(read_episodes(file)) for file in self._files if not os.path.isfile(os.path.expanduser(file))
-        }  # noqa: PTH111, PTH113
+        pipes = (file for file in self._files if not Path(file).expanduser().is_file())
+        self._piped = {str(pipe): list(read_episodes(pipe)) for pipe in pipes}
 
     def placed(self) -> Iterator[tuple[str, int, Episode]]:
         for name in map(str, self._files):
@@ -194,7 +194,7 @@ def audit(
 
     Without a `spec`, one is inferred from these same episodes. No hindsight is used, since it would agree with itself.
     """
-    logs, target, done = _Logs(episodes), accept and check_writable(accept, overwrite), _Audit()
+    logs, target, done = _Logs(episodes), check_writable(accept, overwrite) if accept else None, _Audit()
     toolbox = _toolbox(logs, spec, table_paths(tables))
     require(not target or bool(toolbox.spec.tools), "These episodes hold no tool calls; leave --accept out.")
     goals = Hindsight(toolbox, states=False)

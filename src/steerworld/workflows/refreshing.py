@@ -1,5 +1,6 @@
 """World refresh: now and then during GRPO, play a few real episodes and train the world on where the agent now goes."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from steerworld.agent.grpo import GrpoSettings
 from steerworld.agent.policy import Policy
 from steerworld.agent.tally import Tally
+from steerworld.checks.tools.binding import bound_weighted
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import read_json
 from steerworld.core.records import require_range
@@ -16,7 +18,7 @@ from steerworld.core.types import Json, Turn
 from steerworld.data.episodes import write_episodes
 from steerworld.data.sources import Mixture, Source, Sources, mix
 from steerworld.envs.logged import LoggedTasks
-from steerworld.evaluation.fidelity import compare
+from steerworld.evaluation.comparing import compare
 from steerworld.training.optimiser import default_rate
 from steerworld.training.progress import quiet
 from steerworld.training.run import Run
@@ -87,10 +89,11 @@ class Refresher:
         require(playable, f"Refreshing needs real episodes and {real.name} plays none; set refresh rounds to 0.")
         self._real, self._task_ids, self._settings, self._grpo = real, task_ids, settings, grpo
         self._world = world._copy()
-        self.simulator = Simulator(real, self._world, simulator._settings)
+        self.simulator, self._toolbox = copy.copy(simulator), simulator._toolbox
+        self.simulator._world = self._world
         self._starts = settings._starts(grpo.iterations)
         first = _first_data(world, data)
-        self._logs = read_logs(first.kept) if first else []
+        self._logs = read_logs(bound_weighted(first.kept, self._toolbox)) if first else []
         self._inputs: Json = first.record() if first else {"sources": [], "hold_out": []}
         self._mistakes: set[Turn] = set()
         self.rounds: list[dict[str, Json]] = []
@@ -113,10 +116,11 @@ class Refresher:
             warnings.warn(f"Refresh round {number} got no real episode, so the world is unchanged.", stacklevel=2)
             return counts
 
-        results = list(compare(self._world, usable))
+        fresh = bound_weighted([(episode, 1.0) for episode in usable], self._toolbox)
+        results = list(compare(self._world, [episode for episode, _ in fresh]))
         wrong = [result.turn for result in results if not result.exact]
         self._mistakes.update(wrong)
-        self._logs += read_logs([(episode, 1.0) for episode in usable])
+        self._logs += read_logs(fresh)
         self._inputs["sources"].append({"file": str(file), "weight": 1.0})
         rate = self._settings.learning_rate or default_rate(self._world._model.backbone, 1.5e-3, 2e-5)
         settings = replace(self._settings, seed=seed, learning_rate=rate)

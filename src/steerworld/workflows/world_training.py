@@ -2,7 +2,7 @@
 
 import warnings
 
-from steerworld.checks.tools.binding import bound_episodes
+from steerworld.checks.tools.binding import bound_weighted
 from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.calls import TOOLS
 from steerworld.core.errors import require
@@ -17,15 +17,14 @@ from steerworld.world.train import WorldSettings, fit_world, new_world, read_log
 
 
 def _as_played(kept: list[Weighted], toolbox: Toolbox | None, role: str) -> list[Weighted]:
-    episodes = [episode for episode, _ in kept]
-    episodes = bound_episodes(episodes, toolbox) if toolbox else episodes
+    kept = bound_weighted(kept, toolbox)
     if role == "customer":
-        episodes = [as_customers(episode) for episode in episodes]
-        require(any(one.steps for one in episodes), "No customer replies in these episodes; leave --role out.")
-    elif not toolbox and any(episode.task.domain == TOOLS for episode in episodes):
+        kept = [(as_customers(episode), weight) for episode, weight in kept]
+        require(any(one.steps for one, _ in kept), "No customer replies in these episodes; leave --role out.")
+    elif not toolbox and any(episode.task.domain == TOOLS for episode, _ in kept):
         message = "With no --spec, this world has no facts, goals or checks but of form; see `steerworld spec infer`."
         warnings.warn(message, stacklevel=3)
-    return [(episode, weight) for episode, (_, weight) in zip(episodes, kept, strict=True)]
+    return kept
 
 
 def train_world(

@@ -38,7 +38,7 @@ class WorldSettings(SupervisedSettings):
     seen_facts: bool = False
     """With the agent's view, show facts made from what the agent has seen."""
     history: int | None = None
-    """How many earlier turns the model sees. The default is as many as fit the context, or none with a spec of tools."""
+    """How many earlier turns the model sees. By default as many as fit the context, or none with a spec of tools."""
     max_tokens: int = 256
     block_sizes: tuple[int, ...] = _BLOCK_SIZES
     """One is drawn for each observation, so a repeated size is drawn more often.

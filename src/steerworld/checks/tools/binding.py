@@ -10,6 +10,7 @@ from steerworld.core.calls import TOOLS, is_call
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.types import Episode, Json, Task
+from steerworld.data.sources import Weighted
 from steerworld.data.spec.tables import Table
 
 
@@ -66,6 +67,11 @@ def bound_episodes(episodes: Sequence[Episode], spec: PathLike | Toolbox) -> lis
     for episode in episodes:
         hindsight.add(episode)
     return [replace(episode, task=hindsight.filled(episode.task, episode.environment)) for episode in episodes]
+
+
+def bound_weighted(weighted: list[Weighted], toolbox: Toolbox | None) -> list[Weighted]:
+    episodes, weights = zip(*weighted, strict=True)
+    return list(zip(bound_episodes(episodes, toolbox), weights, strict=True)) if toolbox else weighted
 
 
 def require_calls(tasks: Iterable[Task]) -> None:

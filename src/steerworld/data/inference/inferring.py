@@ -177,7 +177,7 @@ def infer_spec(
     rules: PathLike | None = None,
     overwrite: bool = False,
 ) -> dict[str, Json]:
-    """Writes a spec file, and returns what it says of each tool. `rules` is part of a spec, laid over what is inferred."""
+    """Writes a spec file, and returns its outline. `rules` is part of a spec, to lay over what is inferred."""
     target, own = check_writable(out, overwrite), read_plain(rules) if rules else {}
     head = spec_of({key: value for key, value in own.items() if key != "tools"}, rules or "")
     paths = table_paths(tables) or absolute(head.tables, Path(rules or "").expanduser().parent)

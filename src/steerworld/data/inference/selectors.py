@@ -79,7 +79,7 @@ class Selectors:
 
     def follow_references(self) -> None:
         """To the owner of what a write names, since that is where a balance or a list is often kept."""
-        for name, selector in list(self.found.items()):
+        for name in list(self.found):
             records = [one.facts[name] for one in self._good if isinstance(one.facts[name], dict)]
             for field in dict.fromkeys(f for record in records for f, value in record.items() if key_of(value)):
                 for table, kind in self._types.items():
@@ -162,7 +162,7 @@ class Selectors:
         fields = [name for name, value in pairs[0][0].items() if _ORDERED.fullmatch(str(value))]
         options = [selector]
         for first, second in ((a, b) for a in fields for b in fields):
-            values = [(left.get(first), right.get(second)) for left, right in pairs]
+            values: list[tuple[Json, Json]] = [(left.get(first), right.get(second)) for left, right in pairs]
             if all(a is not None and type(a) is type(b) and a <= b for a, b in values):
                 test = f"{path_expression('left', (first,))} <= {path_expression('row', (second,))}"
                 options.append(replace(selector, join=replace(selector.join, test=test)))
@@ -201,7 +201,7 @@ def _equalities(matches: list[_Match]) -> dict[str, str]:
 
 
 def _filter(place: Shown, seen: list[Sighting], lefts: list[Record]) -> Filter:
-    pick = {}
+    pick: dict[str, str] = {}
     for field in place.pick:
         options = {one: score for one, score in pick_options(seen, field).items() if one.startswith("args")}
         pick |= {field: max(options, key=options.__getitem__)} if options else {}

@@ -92,7 +92,7 @@ def infer_unseen(
     """
     keyed = {name for kind in types.values() for name in kind.named_by}
     lookups = {name: one for name, one in selectors.items() if one.key and one.table}
-    unseen = {}
+    unseen: dict[str, tuple[str, ...]] = {}
     for name, selector in lookups.items():
         shown = [place for place in places if place.table == selector.table and not place.new]
         keys = [

@@ -40,7 +40,7 @@ def _spec(system: str) -> Spec:
     found = {heading: text.strip() for heading, text in zip(pieces[::2], pieces[1::2], strict=True)}
     state, tools, steering = (unpacked(found.get(name)) for name in (_STATE, _TOOLS, _DIRECTIVES))
     listed = read_tools(tools) if isinstance(tools, list) else ()
-    directives = (Directive(kind="text", value=steering),) if steering else ()
+    directives: tuple[Directive, ...] = (Directive(kind="text", value=steering),) if steering else ()
     with suppress(SteerworldError):  # Rows that steerworld wrote hold these two as they were.
         directives = from_plain(Spec, {"directives": steering}).directives
     with suppress(SteerworldError):
