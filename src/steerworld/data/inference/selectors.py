@@ -147,13 +147,11 @@ class Selectors:
         return sum(len(shown ^ found) for shown, found in (self._compare(selector, place, one) for one in self._good))
 
     def _without_needless_constants(self, selector: Selector, place: Shown) -> Selector:
-        """A value that every row had is a condition only if it keeps some rows out."""
+        """A value that every row had is taken as a condition, unless the results fit better without it."""
         constants = [path for path, one in selector.where.items() if not one.startswith("args")]
         for path in constants:
             fewer = replace(selector, where={p: one for p, one in selector.where.items() if p != path})
-            selector = (
-                fewer if self._errors(fewer, place) < self._errors(selector, place) + (not selector.join) else selector
-            )
+            selector = min(selector, fewer, key=lambda option: self._errors(option, place))
         return selector
 
     def _with_order(self, selector: Selector, place: Shown, pairs: list[tuple[Record, Record]]) -> Selector:

@@ -33,7 +33,8 @@ def _trace(span: Json) -> Json:
 
 def _plain(value: Json) -> Json:
     """OTLP wraps each value in an object that names its type."""
-    kind, inner = next(iter(value.items()), ("", None))
+    kind = next(iter(value), "")
+    inner = value.get(kind)
     if kind == "arrayValue":
         return [_plain(item) for item in inner.get("values", ())]
     return (
