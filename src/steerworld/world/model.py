@@ -26,7 +26,8 @@ from steerworld.world.denoising import Denoising, Unmasking, denoise
 from steerworld.world.endings import untagged
 from steerworld.world.infilling import infill
 from steerworld.world.prompting import Prompter
-from steerworld.world.quoting import beginnings, expanded, with_quotes
+from steerworld.world.quoter import Quoter
+from steerworld.world.quoting import beginnings, expanded
 from steerworld.world.rendering import WorldConfig, renderer_for
 from steerworld.world.verifying import draft_and_verify
 
@@ -133,7 +134,7 @@ class WorldModel(World):
     def _prompt(self, query: Query) -> Tokens:
         config = self._config
         if config.quotes and config.history != 0:
-            query = replace(query, history=tuple(with_quotes(query.history, facts=config.facts)))
+            query = replace(query, history=tuple(map(Quoter(query.history, facts=config.facts), query.history)))
         return self._renderer.prompt(self._with_own_facts(query))
 
     def _with_own_facts(self, query: Query) -> Query:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from steerworld.core.calls import read_call
 from steerworld.core.errors import require
 from steerworld.core.types import Query, Spec, Turn
 from steerworld.models.chat import ChatTokenizer, Transcript
@@ -72,7 +73,9 @@ class MarkedRenderer:
     def _lead(self, action: str, facts: str) -> Tokens:
         encode, markers = self._tokenizer.encode, self._tokenizer.markers
         shown = (markers["facts"], *encode(facts)) if self._config.facts else ()
-        return (markers["action"], *encode(action), *shown, markers["observation"])
+        # Facts can run to thousands of tokens, after which a small model has lost sight of the tool.
+        again = (markers["action"], *encode(read_call(action)[0])) if self._config.tool_spec else ()
+        return (markers["action"], *encode(action), *shown, *again, markers["observation"])
 
     def _exchanges(self, opening: str, turns: Sequence[Turn]) -> list[Exchange]:
         encode, end = self._tokenizer.encode, self._tokenizer.end

@@ -21,7 +21,7 @@ from steerworld.world.endings import tagged
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
 from steerworld.world.prompting import WorldView
-from steerworld.world.quoting import with_quotes
+from steerworld.world.quoter import Quoter
 from steerworld.world.relabelling import Relabelling
 from steerworld.world.rendering import Objective, Role, WorldConfig, header_texts, texts_shown
 
@@ -82,10 +82,10 @@ class Log(NamedTuple):
     known: int = 0
     """How many of the first turns are only history, since another log teaches them."""
 
-    def written(self, seen_facts: str, endings: bool, quotes: bool = False, facts: bool = True) -> list[Turn]:
+    def written(self, seen_facts: str, endings: bool, quoter: Quoter | None = None) -> list[Turn]:
         """The turns as a world with those parts of its config is to read and write them."""
         turns = with_seen_facts(seen_facts, self.spec, self.opening, self.turns) if seen_facts else self.turns
-        turns = with_quotes(turns, facts=facts) if quotes else turns
+        turns = list(map(quoter, turns)) if quoter else turns
         if not endings:
             return turns
         return [
@@ -99,6 +99,10 @@ def read_logs(episodes: Sequence[Weighted]) -> list[Log]:
         Log(e.task.spec, e.task.opening, turns_with_facts(e), weight, e.outcome, e.task.domain)
         for e, weight in episodes
     ]
+
+
+def _quoter(logs: Sequence[Log], quotes: bool, facts: bool) -> Quoter | None:
+    return Quoter((turn for log in logs for turn in log.turns), facts=facts) if quotes else None
 
 
 def _block_shares(settings: WorldSettings, convention: Convention, whole: int) -> dict[int, float]:
@@ -149,7 +153,8 @@ def new_world(
     has_facts, quotes = any(turn.facts for log in logs for turn in log.turns), bool(tool_spec) and settings.quotes
     view = settings.view if has_facts or any(log.spec.state is not None for log in logs) else "agent"
     facts = bool(seen) or (settings.facts and view == "privileged" and has_facts)
-    written = [log.written(seen, settings.endings, quotes, facts) for log in logs]
+    quoter = _quoter(logs, quotes, facts)
+    written = [log.written(seen, settings.endings, quoter) for log in logs]
     turns = [turn for some in written for turn in some]
     require(bool(turns), "Every step in these episodes was rejected, or has no answer; train on real episodes.")
     pairs = zip(logs, written, strict=True)
@@ -195,8 +200,9 @@ def weigh_windows(
     """The distinct sequences to train on, and how often to draw each. One that holds a mistake is drawn more often."""
     unique: dict[tuple[Tokens, int], tuple[Window, float]] = {}
     config, packs = world._config, world._model.backbone.convention.attention != "full"
+    quoter = _quoter(logs, config.quotes, config.facts)
     for log in logs:
-        turns = log.written(config.seen_facts, config.endings, config.quotes, config.facts)
+        turns = log.written(config.seen_facts, config.endings, quoter)
         # The opening is the first exchange, so a turn's number is one above its index.
         packed = [
             Window(whole.tokens, taught)
@@ -244,7 +250,8 @@ def fit_world(
         backbone, windows, make, settings, run=run, label="Training the world", save=world._save, odds=weights
     )
     config = world._config
-    turns = (turn for log in logs for turn in log.written("", False, config.quotes, config.facts))
+    quoter = _quoter(logs, config.quotes, config.facts)
+    turns = (turn for log in logs for turn in log.written("", False, quoter))
     lengths = [len(world._model.tokenizer.encode(turn.observation)) + 1 for turn in turns]
     cut = sum(length > config.max_tokens for length in lengths)
     counts = {"episodes": len(logs), "transitions": len(lengths), "distinct_sequences": len(windows)}

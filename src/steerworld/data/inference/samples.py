@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from steerworld.core.calls import TOOLS, is_call, read_call
@@ -40,11 +40,16 @@ class Samples(NamedTuple):
 
 
 def gather_samples(episodes: Iterable[Episode]) -> Samples:
-    found, counts = Samples([], {}), Counter[str]()
+    found, counts, varying = Samples([], {}), Counter[str](), set[str]()
     for episode in episodes:
         if episode.task.domain != TOOLS:
             continue
-        found.declared.update((tool.name, tool) for tool in episode.task.spec.tools)
+        for tool in episode.task.spec.tools:
+            other = found.declared.setdefault(tool.name, tool).parameters
+            if other is not None and other != tool.parameters:
+                varying.add(tool.name)
+            # Where episodes declare a tool in different ways, only its calls can say what it takes.
+            found.declared[tool.name] = replace(tool, parameters=None) if tool.name in varying else tool
         calls = []
         for step in episode.steps:
             name, args = read_call(step.action.text) if is_call(step.action.text) else ("", None)
