@@ -5,6 +5,7 @@ of them grows in memory, and without the key nobody can test a guess.
 """
 
 import hmac
+import json
 import os
 import re
 import secrets
@@ -15,7 +16,7 @@ from datetime import date, timedelta
 from typing import Literal
 
 from steerworld.core.types import Json
-from steerworld.core.values import field_of, leaves
+from steerworld.core.values import field_of, leaves, parsed
 
 Level = Literal["none", "secrets", "personal"]
 KEY = "STEERWORLD_REDACTION_KEY"
@@ -30,7 +31,7 @@ _PERSONAL_NAME = (
     r"|(?:street_?)?address(?:_?(?:line)?_?\d)?|street|zip(?:_?code)?|post(?:al)?_?code|phone(?:_?number)?"
     r"|passport(?:_?number)?|last_four)"
 )
-_QUOTED = r"""\\*["']?\s{0,3}[:=]\s{0,3}\\*["']([^"'\\\n]{1,512})\\*["']"""
+_QUOTED = r"""\\*["']?\s{0,3}[:=]\s{0,3}\\*["']((?<=")[^"\\\n]{1,512}(?=\\*")|(?<=')[^'\\\n]{1,512}(?=\\*'))"""
 _MAKERS = (
     r"[sr]k[-_](?:live_|test_|ant-|proj-)[\w-]{16,}|sk-[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|xox[abeprs]-[\w-]{10,}|hf_[A-Za-z0-9]{30,}|npm_[A-Za-z0-9]{30,}|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}"
@@ -38,9 +39,10 @@ _MAKERS = (
 )
 _MAKERS_HINTS = "sk- k_live k_test ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox hf_ npm_ aiza akia asia eyj"
 _NAME_HINTS = "key secret passw passphrase token"
+_PRIVATE_KEY = r'(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[^-"]|-(?!----)){0,16384}(?:-----END [A-Z ]{0,32}-----)?)'
 _SECRETS = (
     (_MAKERS_HINTS, re.compile(rf"{_START}({_MAKERS})")),
-    ("private", re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{0,16384}(?:-----END [A-Z ]{0,32}-----)?)")),
+    ("private", re.compile(_PRIVATE_KEY)),
     ("bearer basic", re.compile(r"(?:Bearer|Basic) (?=[\w.~+/-]{0,512}[\d=])([\w.~+/-]{12,}=*)")),
     ("://", re.compile(r"""://[^\s:/@"']{0,128}:([^\s/@"'\\]{1,256})@""")),
     (_NAME_HINTS, re.compile(_SECRET_NAME + _QUOTED, re.IGNORECASE)),
@@ -59,6 +61,7 @@ _FIELDS = {
     "secret": re.compile(f".*{_SECRET_NAME}", re.IGNORECASE),
     "detail": re.compile(_PERSONAL_NAME, re.IGNORECASE),
 }
+_NO_FIELD = r'(?!(?<=")[A-Za-z_]{1,32}\\*":)'
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _STAND_IN = "REDACTED-"
 
@@ -66,6 +69,11 @@ _STAND_IN = "REDACTED-"
 def is_stand_in(value: Json) -> bool:
     """For a secret. Two that were made under different keys cannot be compared."""
     return isinstance(value, str) and _STAND_IN in value
+
+
+def _spellings(text: str) -> list[str]:
+    """As it is, and as it is written inside JSON text."""
+    return [text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]]
 
 
 def _luhn(number: str) -> bool:
@@ -95,41 +103,55 @@ class Redactor:
             for place, (old, letters) in enumerate(zip(text, alphabets, strict=True))
         )
 
-    def _found(self, value: Json) -> Iterator[tuple[str, str]]:
-        """Each detail and its kind, by its form or by the name of its field."""
-        texts, personal = [], self._level == "personal"
+    def _named(self, value: Json) -> Iterator[tuple[str, str]]:
+        """The details that the names of their fields give away, in the value and in any JSON text inside it."""
+        personal = self._level == "personal"
         for trail, leaf in leaves(value):
-            if isinstance(leaf, str) and leaf:
-                texts.append(leaf)
+            if isinstance(leaf, str):
                 kinds = (kind for kind, name in _FIELDS.items() if name.fullmatch(field_of(trail)))
                 yield from ((leaf, kind) for kind in kinds if personal or kind == "secret")
-        whole = "\n".join(texts)
+                inner = leaf.lower() if leaf.startswith(("{", "[")) else ""
+                if inner and (personal or any(hint in inner for hint in _NAME_HINTS.split())):
+                    yield from self._named(parsed(leaf))
+
+    def _found(self, value: Json) -> Iterator[tuple[str, str]]:
+        """Each detail and its kind, by its form or by the name of its field."""
+        yield from self._named(value)
+        texts = [(leaf, leaf.lower()) for _, leaf in leaves(value) if isinstance(leaf, str)]
+        whole = "\0\n".join(text for text, _ in texts)
         lower = whole.lower()
         for hints, pattern in _SECRETS:
-            if any(hint in lower for hint in hints.split()):  # Far quicker than the pattern.
-                yield from ((text, "secret") for text in pattern.findall(whole) if not text.startswith(_STAND_IN))
-        for kind, pattern in _PERSONAL.items() if personal else ():
+            if seen := [hint for hint in hints.split() if hint in lower]:  # Far quicker than the pattern.
+                hinted = (text for text, small in texts if any(map(small.__contains__, seen)))
+                yield from ((secret, "secret") for text in hinted for secret in pattern.findall(text))
+        for kind, pattern in _PERSONAL.items() if self._level == "personal" else ():
             yield from ((text, kind) for text in pattern.findall(whole) if kind != "card" or _luhn(text))
 
     def __call__(self, value: Json) -> Json:
-        """What is found anywhere in the value is replaced everywhere in it, as a whole word."""
+        """What is found anywhere in the value is replaced everywhere in it, as a whole word, but in a field's name."""
         found: dict[str, str] = {}
         for text, kind in self._found(value) if self._level != "none" else ():
             # A short secret would turn common words into stand-ins, and it may be only a placeholder.
-            if len(text.strip()) >= (4 if kind == "secret" else 2):
+            if len(text.strip()) >= (4 if kind == "secret" else 2) and not text.startswith(_STAND_IN):
                 found.setdefault(text, kind)
         if not found:
             return value
         self.counts.update(found.values())
-        pattern = re.compile(rf"(?:(?<!\w)|(?<=\\[nrt]))(?:{_either(found)})(?!\w)")
-        stand_ins = {text: self._stand_in(kind, text) for text, kind in found.items()}
+        stand_ins = {
+            old: new
+            for text, kind in found.items()
+            for old, new in zip(_spellings(text), _spellings(self._stand_in(kind, text)), strict=True)
+        }
+        pattern = re.compile(rf"(?:(?<!\w)|(?<=\\[nrt])){_NO_FIELD}(?:{_either(stand_ins)})(?!\w)")
 
         def replaced(part: Json) -> Json:
             if isinstance(part, dict):
                 return {key if key.isidentifier() else replaced(key): replaced(item) for key, item in part.items()}
             if isinstance(part, list):
                 return [replaced(item) for item in part]
-            return pattern.sub(lambda one: stand_ins[one[0]], part) if isinstance(part, str) else part
+            if not isinstance(part, str) or (len(part) > len(stand_ins) and not any(map(part.__contains__, stand_ins))):
+                return part  # On long text, that is far quicker than the pattern.
+            return pattern.sub(lambda one: stand_ins[one[0]], part)
 
         return replaced(value)
 

@@ -63,11 +63,12 @@ def split_episodes(
     require(len(distinct) == 3, "The episodes, --train and --valid must be three files; rename one.")
     groups = sorted(_groups(file, by), key=lambda group: derive_seed("split", seed, min(group)))
     require(len(groups) > 1, f"By {by}, the episodes are all of one group; split by something else, or add episodes.")
-    wanted, held = share * sum(group.total() for group in groups), Counter[str]()
+    wanted, held = share * sum(group.total() for group in groups), set[str]()
     for group in groups[:-1]:
-        if held.total() + group.total() / 2 <= wanted:
-            held += group
-    held = held or min(groups, key=Counter.total)
+        if group.total() / 2 <= wanted:
+            held.update(group)
+            wanted -= group.total()
+    held = held or set(min(groups, key=Counter.total))
     counts: dict[str, Counter[str]] = {name: Counter() for name in targets}
     with open_lines(targets["train"]) as keep, open_lines(targets["valid"]) as hold:
         for episode in read_episodes(file):

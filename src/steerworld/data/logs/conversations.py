@@ -42,6 +42,7 @@ class _Move:
     event: Event
     thinking: str
     turn: int
+    number: int
     answer: Event | None = None
 
     def step(self) -> Step:
@@ -60,7 +61,7 @@ class _Pairing:
         self.rules, self.moves, self.opening = list[str](), list[_Move](), ""
         self._waiting: dict[str, list[_Move]] = defaultdict(list)
         self._early: dict[str, list[Event]] = defaultdict(list)
-        self._thinking, self._turn = "", 0
+        self._thinking, self._turn, self._answered = "", 0, set[str]()
         for event in events:
             if event.kind == "system":
                 self.rules.append(event.text)
@@ -84,9 +85,9 @@ class _Pairing:
             aside = last.event.text if event.kind == "call" else ""
             self._thinking = _joined(last.thinking, aside, self._thinking)
             event = event if aside else event._replace(text=_joined(last.event.text, event.text))
-        self.moves.append(move := _Move(event, self._thinking, self._turn))
+        self.moves.append(move := _Move(event, self._thinking, self._turn, len(self.moves)))
         self._thinking = ""
-        if event.kind == "call" and event.id and self._early.get(event.id):
+        if event.kind == "call" and event.id and self._early.get(event.id) and event.id not in self._answered:
             move.answer = self._early[event.id].pop(0)
         elif event.kind == "call":
             self._waiting[event.id].append(move)
@@ -96,20 +97,24 @@ class _Pairing:
             self.opening = _joined(self.opening, event.text)
             return
         if self.moves[-1].event.kind == "call":
-            self.moves.append(_Move(Event("assistant"), "", self._turn))
+            self.moves.append(_Move(Event("assistant"), "", self._turn, len(self.moves)))
         last = self.moves[-1]
         last.answer = event._replace(text=_joined(last.answer.text if last.answer else "", event.text))
 
     def _answer(self, result: Event) -> None:
-        """Among the calls that fit its ID and then its name, the first of the latest turn."""
+        """Among the calls that fit its ID and then its name, the first of the latest turn.
+
+        A spare result under an ID that has been answered is a stray, and is not kept for the next call with that ID.
+        """
         ids = [result.id if self._waiting.get(result.id) else ""] if result.id else list(self._waiting)
         calls = [call for one in ids for call in self._waiting.get(one, ())]
         calls = [call for call in calls if call.event.name == result.name] or calls
         if not calls:
             self._early[result.id].append(result)
             return
-        call = max(calls, key=lambda call: call.turn)
+        call = max(calls, key=lambda call: (call.turn, -call.number))
         call.answer = result
+        self._answered.add(call.event.id)
         self._waiting[call.event.id].remove(call)
         if not self._waiting[call.event.id]:
             del self._waiting[call.event.id]

@@ -66,7 +66,7 @@ def read_row(record: Json) -> Conversation:
     *system, told, observation = (text_of(message.get("content")) for message in unpacked(record["messages"]))
     state, action = _ACTION.split(told, 1)
     history = _messages(state.removeprefix("State:").strip(), "user")
-    taken = _messages(action, "assistant") or [Event("assistant")]
+    taken = _messages(action, "assistant") or [Event("assistant", action)]
     if "<think>" in observation or "<tool_response>" in observation:
         found = _WRAPPED.fullmatch(observation)
         observation = (found[1] or found[2] or "").strip() if found else observation

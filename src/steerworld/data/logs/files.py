@@ -10,6 +10,7 @@ from steerworld.core.files import PathLike, open_text
 from steerworld.core.types import Json
 from steerworld.core.values import too_deep
 from steerworld.data.episodes import MAX_LINE
+from steerworld.data.logs.formats import MESSAGES
 from steerworld.data.logs.messages import is_message
 from steerworld.data.logs.scanning import TOO_DEEP, TOO_LARGE, Record, Scanner
 
@@ -81,7 +82,8 @@ def _records(file: Path) -> Iterator[Record]:
 
 def _unwrapped(record: Record) -> Iterator[Record]:
     value = record.value
-    lists = [value.get(key) for key in _WRAPPERS] if isinstance(value, dict) and "messages" not in value else []
+    wraps = isinstance(value, dict) and not any(isinstance(value.get(key), list) for key in (*MESSAGES, "steps"))
+    lists = [value.get(key) for key in _WRAPPERS] if wraps and "messages" not in value else []
     inner = next((one for one in lists if isinstance(one, list) and one and isinstance(one[0], dict | list)), None)
     if inner is None or is_message(inner[0]):
         yield record if inner is None else record._replace(value=value | {"messages": inner})

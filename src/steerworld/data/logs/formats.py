@@ -21,8 +21,8 @@ from steerworld.data.logs.messages import (
     unpacked,
 )
 
-_MESSAGES = ("messages", "conversations", "conversation", "traj", "trajectory", "history", "input")
-_CUT = ("length", "max_tokens", "max_steps", "too_many_errors")
+MESSAGES = ("messages", "conversations", "conversation", "traj", "trajectory", "history", "input")
+CUT = ("length", "max_tokens", "max_steps", "too_many_errors")
 
 
 def _events(messages: list[Json]) -> list[Event]:
@@ -46,7 +46,7 @@ def _scored(log: Conversation, record: Json, full_reward: float | None) -> Conve
     return replace(
         log,
         won=won if isinstance(won, bool) else log.won,
-        cut=True if record.get("truncated") is True or stopped in _CUT else log.cut,
+        cut=True if record.get("truncated") is True or stopped in CUT else log.cut,
         task_id=text_of(first(record, "task_id", "instance_id")),
         actor=log.actor or text_of(record.get("model")),
     )
@@ -55,7 +55,7 @@ def _scored(log: Conversation, record: Json, full_reward: float | None) -> Conve
 def _chat(record: Json) -> Conversation:
     """A request may be logged with its response, each under its own name or not."""
     request = record["request"] if isinstance(record.get("request"), dict) else record
-    found = (unpacked(request.get(key)) for key in _MESSAGES)
+    found = (unpacked(request.get(key)) for key in MESSAGES)
     messages = next((one for one in found if isinstance(one, list)), None)
     if messages is None:
         raise SteerworldError(f"it is in no known format; its keys are {', '.join(list(record)[:8]) or 'none':.200}")
@@ -68,7 +68,7 @@ def _chat(record: Json) -> Conversation:
     spec = Spec(tools=read_tools(tools), task=text_of(record.get("instruction")))
     plain = not spec.tools and not any(event.kind == "call" for event in events)
     name = "chat" if plain and dialect(messages) == "openai" else dialect(messages)
-    cut = first(choice, "finish_reason") in _CUT or response.get("stop_reason") in _CUT
+    cut = first(choice, "finish_reason") in CUT or response.get("stop_reason") in CUT
     return Conversation(format=name, events=events, spec=spec, has_tools=bool(spec.tools), cut=cut or None)
 
 
@@ -126,7 +126,7 @@ def _swe_agent(record: Json) -> Conversation:
 
 def read_conversation(record: Json, full_reward: float | None) -> Conversation:
     record = {"messages": record} if isinstance(record, list) else record
-    require(isinstance(record, dict), f"it is not an object: {record!r:.40}")
+    require(isinstance(record, dict), "it is not an object")
     record = record | {key: unpacked(record[key]) for key in ("info", "steps", "trajectory") if key in record}
     steps = record.get("trajectory")
     if str(record.get("schema_version")).startswith("ATIF"):

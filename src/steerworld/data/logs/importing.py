@@ -10,7 +10,7 @@ from pathlib import Path
 from steerworld.core.calls import TOOLS, is_call, read_call
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike, check_writable, open_lines
-from steerworld.core.records import check_types, from_plain, require_kind, to_plain
+from steerworld.core.records import check_types, from_plain, merge, require_kind, to_plain
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import episode_line, episode_of_record
 from steerworld.data.logs import corpus
@@ -59,10 +59,16 @@ class _Importer:
             # The readers take each format's shape on trust, and this is how a record of another shape shows.
             self._skip(place, f"a part of it is missing or has the wrong type ({error!s:.100})")
 
-    def _keep(self, episode: Episode, format_: str, place: _Place) -> None:
+    def _redacted(self, episode: Episode) -> Episode:
+        """The outcome and the domain are our own words, even if they are also someone's password."""
         plain = to_plain(episode, defaults=False)
-        redacted = self._redact(plain)
-        episode = with_task_id(episode if redacted is plain else from_plain(Episode, redacted))
+        if (redacted := self._redact(plain)) is plain:
+            return episode
+        own = {"outcome": episode.outcome, "task": {"domain": episode.task.domain}}
+        return from_plain(Episode, merge(redacted, own))
+
+    def _keep(self, episode: Episode, format_: str, place: _Place) -> None:
+        episode = with_task_id(self._redacted(episode))
         name = self._settings.environment or episode.environment or Path(place[0]).name.partition(".")[0]
         self._write(episode_line(replace(episode, environment="stdin" if name == "-" else name), "It"))
         self._formats[format_] += 1

@@ -28,10 +28,11 @@ _ROLES = {
     "tool": "result",
     "tool_response": "result",
 }
-_CALLS = ("tool_use", "tool_call", "function_call")
-_RESULTS = ("tool_result", "tool_call_response", "function_call_output")
+_CALLS = ("tool_use", "mcp_tool_use", "server_tool_use", "tool_call", "function_call")
+_RESULTS = ("tool_result", "mcp_tool_result", "web_search_tool_result", "tool_call_response", "function_call_output")
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
+_ITEMS = (*_CALLS, *_RESULTS, *_THOUGHTS)
 _TAGS = re.compile(r"</?(?:tool_call|tool_response)>")
 
 
@@ -47,7 +48,7 @@ class Event(NamedTuple):
 def is_message(value: Json) -> bool:
     if not isinstance(value, dict) or "messages" in value:
         return False
-    return isinstance(value.get("role", value.get("from")), str) or value.get("type") in (*_CALLS, *_RESULTS)
+    return isinstance(value.get("role", value.get("from")), str) or value.get("type") in _ITEMS
 
 
 def first(record: Json, *keys: str) -> Json:
@@ -85,9 +86,9 @@ def _label(value: Json) -> str:
 
 def call_event(call: Json) -> Event:
     call = unpacked(call)
-    function = call["function"] if isinstance(first(call, "function"), dict) else call
+    function = inner if isinstance(inner := first(call, "function", "custom"), dict) else call
     name = first(function, "name", "function_name")
-    require(isinstance(name, str) and bool(name), f"a tool call has no name: {call!r:.60}")
+    require(isinstance(name, str) and bool(name), "a tool call has no name")
     arguments = first(function, "arguments", "input", "args", "parameters", "kwargs")
     return Event("call", name=name, id=_label(first(call, "call_id", "tool_call_id", "id")), arguments=arguments)
 
@@ -134,8 +135,8 @@ def _spoken(content: Json, role: Json) -> Iterator[Event]:
 
 
 def message_events(message: Json) -> Iterator[Event]:
-    require(isinstance(message, dict), f"a message is not an object: {message!r:.60}")
-    if first(message, "role", "from") is None and message.get("type") in (*_CALLS, *_RESULTS, *_THOUGHTS):
+    require(isinstance(message, dict), "a message is not an object")
+    if first(message, "role", "from") is None and message.get("type") in _ITEMS:
         yield from _spoken(message, "assistant")
         return
     said = first(message, "role", "from", "type")
@@ -150,10 +151,9 @@ def message_events(message: Json) -> Iterator[Event]:
     else:
         if thinking := first(message, "reasoning_content", "reasoning"):
             yield Event("thinking", text_of(thinking))
-        yield from _spoken(content, role)
-        yield from map(call_event, listed(message.get("tool_calls"), "tool calls"))
-        if message.get("function_call"):
-            yield call_event(message["function_call"])
+        calls = [*listed(message.get("tool_calls"), "tool calls"), *filter(None, [message.get("function_call")])]
+        # An empty message is a turn too: without it, those on either side of it would be joined.
+        yield from [*_spoken(content, role), *map(call_event, calls)] or [Event(role)]  # type: ignore[arg-type]
 
 
 def read_tools(definitions: Json) -> tuple[Tool, ...]:

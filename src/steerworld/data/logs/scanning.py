@@ -17,7 +17,7 @@ from steerworld.data.episodes import MAX_LINE
 _CHUNK, _AHEAD, _LONGEST_TOKEN, _WIDEST_INDENT = 1 << 13, 1 << 16, 16, 256
 _GAP = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_STRUCTURE = re.compile(r'\\.|["\[\]{}\n]')
+_STRUCTURE = re.compile(r'\\.|["\[\]{}]|\n(?=[\s\S])')
 TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} levels"
 TOO_LARGE = f"it is past the limit of {MAX_LINE >> 20} MB"
 
@@ -96,15 +96,17 @@ class Scanner:
         self._move(found.start() if found else len(self._text))
 
     def _pass_brackets(self) -> bool:
-        """To the end of a value in the middle of a line. False if the line ends first."""
+        """To the end of a value that began in the middle of a line. Returns whether its array goes on."""
         depth, quoted = 0, False
         while True:
             for found in _STRUCTURE.finditer(self._text, self._at):
                 self._move(found.end())
-                quoted ^= found[0] == '"'
+                quoted = found[0] != "\n" and quoted != (found[0] == '"')
                 depth += 0 if quoted else (found[0] in "[{") - (found[0] in "]}")
-                if found[0] == "\n" or (depth <= 0 and not quoted):
-                    return found[0] != "\n"
+                if found[0] == "\n" and self._text[self._at] in "[{":
+                    return self._text[self._at] == "{"
+                if depth <= 0 and not quoted:
+                    return found[0] != "]" or self._text.startswith((",", "]"), self._at)
             self._move(max(self._at, len(self._text) - 1))
             if not self._read(_AHEAD):
                 self._move(len(self._text))
@@ -132,7 +134,8 @@ class Scanner:
                 value, problem = self._value()
                 yield Record(line, value, problem, arrays * inside)
             except SteerworldError as error:
-                yield Record(line, None, str(error), arrays * inside)
-                inside = self._recover(inside) and self._at < len(self._text)
+                array, inside = arrays * inside, self._recover(inside) and self._at < len(self._text)
+                lost = "; nothing after it in its array could be read" if array and not inside else ""
+                yield Record(line, None, f"{error}{lost}", array)
         if self._damage or inside:
             yield Record(self._line, None, self._damage or "the array is cut off here", arrays * inside)

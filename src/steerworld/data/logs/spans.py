@@ -12,9 +12,11 @@ from steerworld.core.errors import require
 from steerworld.core.types import Json, Spec
 from steerworld.data.episodes import MAX_LINE
 from steerworld.data.logs.conversations import Conversation
+from steerworld.data.logs.formats import CUT
 from steerworld.data.logs.messages import Event, first, listed, message_events, read_tools, text_of, unpacked
 from steerworld.data.logs.scanning import TOO_LARGE
 
+_OPERATION, _OUTPUT = "gen_ai.operation.name", "gen_ai.output.messages"
 _IN_ORDER = """
     SELECT coalesce(named.conversation, span.trace) AS name, span.place, span.body FROM span
     JOIN (SELECT trace, max(conversation) AS conversation FROM span GROUP BY trace) AS named USING (trace)
@@ -78,24 +80,46 @@ def _execution(span: dict[str, Json]) -> list[Event]:
     return [call] if result is None else [call, answer]
 
 
+def _with_content(spans: list[dict[str, Json]]) -> Iterator[dict[str, Json]]:
+    """An agent's span counts only if its model's spans have no content. Its output then follows the spans inside it."""
+    told = any(_events(span, _OUTPUT, "gen_ai.completion") for span in spans if span.get(_OPERATION) != "invoke_agent")
+    output: dict[str, Json] = {}
+    for span in spans:
+        if span.get(_OPERATION) != "invoke_agent":
+            yield span
+        elif not told:
+            yield from (output, span | {_OUTPUT: None})
+            output = {_OUTPUT: span.get(_OUTPUT)}
+    yield output
+
+
+def _repeats(told: list[Event], events: list[Event]) -> bool:
+    """A system prompt may change from one request to the next."""
+    new, old = (next((event for event in some if event.kind != "system"), None) for some in (told, events))
+    return new == old and any(event.kind in ("assistant", "call") for event in told)
+
+
 def conversation_of(spans: list[dict[str, Json]] | None) -> Conversation:
     """A model's span usually repeats the history. A tool's span fills in what no later one of those repeats."""
     require(spans is not None, TOO_LARGE)
     events, executed, log = list[Event](), list[Event](), Conversation(format="opentelemetry", events=[])
-    system, spans = "", spans or []
-    chats = [span for span in spans if span.get("gen_ai.operation.name") != "invoke_agent"]
-    for span in chats if any(_events(one, "gen_ai.output.messages", "gen_ai.completion") for one in chats) else spans:
+    system = ""
+    for span in _with_content(spans or []):
         told = _events(span, "gen_ai.input.messages", "gen_ai.prompt")
-        said = _events(span, "gen_ai.output.messages", "gen_ai.completion")
+        said = _events(span, _OUTPUT, "gen_ai.completion")
         system = text_of(unpacked(span.get("gen_ai.system_instructions"))) or system
         log.spec = Spec(tools=read_tools(span.get("gen_ai.tool.definitions")) or log.spec.tools)
         log.actor = text_of(span.get("gen_ai.request.model")) or log.actor
-        if span.get("gen_ai.operation.name") == "execute_tool":
+        if span.get(_OPERATION) == "execute_tool":
             executed += _execution(span)
         elif told or said:
-            repeats = len(told) > 1 and events[:1] == told[:1] and any(e.kind in ("assistant", "call") for e in told)
-            fresh = [] if any(event.kind == "result" for event in told) else _unlogged(executed, events)
-            events, executed = [*([] if repeats else events + fresh), *told, *said], []
+            fresh = [] if any(event.kind == "result" for event in told + said) else _unlogged(executed, events)
+            events, executed = [*([] if _repeats(told, events) else events + fresh), *told, *said], []
+            reasons = [first(one, "finish_reason") for one in listed(span.get(_OUTPUT), "messages")]
+            reasons += (
+                more if isinstance(more := unpacked(span.get("gen_ai.response.finish_reasons")), list) else [more]
+            )
+            log.cut = any(reason in CUT for reason in reasons) or None
     log.events = [*([Event("system", system)] if system else []), *events, *_unlogged(executed, events)]
     log.has_tools = bool(log.spec.tools)
     require(bool(log.events), "its spans hold no messages or tool calls; have the instrumentation record content")
@@ -126,7 +150,7 @@ class Spool:
             start = str(first(span, "startTimeUnixNano", "start_time_unix_nano", "start_time")).zfill(32)
             row = (
                 ascii(_trace(span)),
-                conversation and ascii(conversation),
+                ascii(conversation) if conversation else None,
                 start,
                 json.dumps(place),
                 json.dumps(body),
