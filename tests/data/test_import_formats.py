@@ -228,6 +228,9 @@ def test_a_swe_agent_command_is_a_call_to_its_first_word(status, outcome, tmp_pa
         (4, {"score": 80}, "failure", 80),
         (4, {"metadata": {"score": 100}}, "success", 100),
         (4, {"resolved": True}, "success", 1),
+        (4, {"resolved": "False"}, "failure", 0),
+        (4, {"success": 1}, "success", 1),
+        (4, {"reward": "n/a"}, "unscored", 0),
         (4, {"reward": 0.5, "success": True}, "success", 0.5),
         (4, {"reward": 0, "finish_reason": "length"}, "truncated", 0),
         (4, {"success": False, "truncated": True}, "truncated", 0),
@@ -246,6 +249,15 @@ def test_the_full_reward_and_the_environment_can_be_set(tmp_path):
 def test_episodes_that_begin_alike_are_of_one_task(tmp_path):
     (first, again, other), _ = imported(tmp_path, lines(weather(), weather(reward=1), weather("Rome")))
     assert first.task.id == again.task.id != other.task.id
+
+
+def test_a_task_id_is_the_same_as_text_or_as_a_number(tmp_path):
+    episodes, _ = imported(tmp_path, lines(*(weather(task_id=id_) for id_ in (7, 7.0, "7"))))
+    assert [episode.task.id for episode in episodes] == ["7"] * 3
+
+
+def test_a_role_may_have_capitals_and_spaces(tmp_path):
+    assert pairs(imported(tmp_path, {"role": " Assistant ", "content": "look"})[0][0]) == [("look", None)]
 
 
 def test_coverage_tells_which_tools_were_seen_to_answer(tmp_path):

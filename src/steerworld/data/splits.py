@@ -68,7 +68,7 @@ def split_episodes(
         if group.total() / 2 <= wanted:
             held.update(group)
             wanted -= group.total()
-    held = held or set(min(groups, key=Counter.total))
+    held = held or {*min(groups, key=Counter.total)}
     counts: dict[str, Counter[str]] = {name: Counter() for name in targets}
     with open_lines(targets["train"]) as keep, open_lines(targets["valid"]) as hold:
         for episode in read_episodes(file):

@@ -13,6 +13,7 @@ from steerworld.data.logs.messages import (
     call_event,
     dialect,
     first,
+    label,
     listed,
     message_events,
     read_tools,
@@ -36,18 +37,18 @@ def _scored(log: Conversation, record: Json, full_reward: float | None) -> Conve
     }
     reward, won = first(record, "reward", "score"), first(record, "success", "resolved")
     reward = first(record.get("reward_info"), "reward") if reward is None else reward
-    reward = parsed(reward) if isinstance(reward, str) else reward
+    reward, won = (parsed(one.lower()) if isinstance(one, str) else one for one in (reward, won))
     if is_number(reward):
         require(abs(reward) < 1e300 and math.isfinite(reward), f"its reward is {reward!r:.20}")
         full = (1 if reward <= 1 else 100) if full_reward is None else full_reward
         log = replace(log, reward=float(reward), won=reward >= full - 1e-6)
-    won = reward if won is None else won
+    won = bool(won) if won in (0, 1) else reward
     stopped = first(record, "finish_reason", "stop_reason", "termination_reason")
     return replace(
         log,
         won=won if isinstance(won, bool) else log.won,
         cut=True if record.get("truncated") is True or stopped in CUT else log.cut,
-        task_id=text_of(first(record, "task_id", "instance_id")),
+        task_id=label(first(record, "task_id", "instance_id")),
         actor=log.actor or text_of(record.get("model")),
     )
 

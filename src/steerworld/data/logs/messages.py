@@ -80,8 +80,9 @@ def _block_text(block: Json) -> str:
     return f"[{block.get('type', 'attachment')}]" if text is None else text_of(text)
 
 
-def _label(value: Json) -> str:
-    return "" if value is None else str(value)
+def label(value: Json) -> str:
+    """A table with gaps in a column of IDs writes 7 as 7.0."""
+    return text_of(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def call_event(call: Json) -> Event:
@@ -90,15 +91,15 @@ def call_event(call: Json) -> Event:
     name = first(function, "name", "function_name")
     require(isinstance(name, str) and bool(name), "a tool call has no name")
     arguments = first(function, "arguments", "input", "args", "parameters", "kwargs")
-    return Event("call", name=name, id=_label(first(call, "call_id", "tool_call_id", "id")), arguments=arguments)
+    return Event("call", name=name, id=label(first(call, "call_id", "tool_call_id", "id")), arguments=arguments)
 
 
 def result_event(result: Json) -> Event:
     return Event(
         "result",
         text_of(first(result, "content", "value", "output", "response", "result")),
-        name=_label(result.get("name")),
-        id=_label(first(result, "tool_call_id", "tool_use_id", "source_call_id", "call_id", "id")),
+        name=label(result.get("name")),
+        id=label(first(result, "tool_call_id", "tool_use_id", "source_call_id", "call_id", "id")),
         failed=first(result, "is_error", "error") is True or result.get("status") == "error",
     )
 
@@ -140,7 +141,7 @@ def message_events(message: Json) -> Iterator[Event]:
         yield from _spoken(message, "assistant")
         return
     said = first(message, "role", "from", "type")
-    role, content = _ROLES.get(str(said).lower()), first(message, "content", "value", "parts", "refusal")
+    role, content = _ROLES.get(str(said).strip().lower()), first(message, "content", "value", "parts", "refusal")
     require(role is not None, f"a message has the unknown role {said!r:.40}")
     if role == "call":
         calls = unpacked(content)
