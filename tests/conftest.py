@@ -12,6 +12,7 @@ from steerworld.models.store import new_model
 from corridor import wanderer
 from helpers import TINY, household_episodes, scramble, texts_of
 from serving import Server
+from store import write_specs
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 torch.set_num_threads(1)
@@ -73,3 +74,9 @@ def start(tmp_path_factory):
     """The run folder of an agent that moves at random in the corridor."""
     with sw.quiet():
         return wanderer(tmp_path_factory.mktemp("start"))
+
+
+@pytest.fixture(scope="session")
+def specs(tmp_path_factory):
+    """The folder of the store's logs, tables and specs."""
+    return write_specs(tmp_path_factory.mktemp("store"))

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from hypothesis import strategies as st
 
 import steerworld as sw
 from steerworld.agent.rollout import run_episodes
@@ -170,3 +171,11 @@ class Doors(sw.Environment):
             outcome = None if len(said) < 3 else "success" if len(set(said)) == 1 else "failure"
             feedback.append(sw.Feedback(observation="Again.", reward=float(outcome == "success"), outcome=outcome))
         return feedback
+
+
+_TEXTS = st.text('ab_1 ${}[]"\\.*@é\n', max_size=8)
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-20, 20) | st.floats(allow_nan=False, allow_infinity=False) | _TEXTS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc") | _TEXTS, inner, max_size=3),
+    max_leaves=10,
+)

@@ -26,6 +26,8 @@ class Beginnings:
         written = decode(tokens)
         if written.startswith(tuple(options)):
             return None
+        if not options[0].isascii():  # A part of a character spells nothing, so its own tokens must do.
+            return self._tokenizer.encode(options[0])[len(tokens) : len(tokens) + 1] or None
         stalled, found = bool(tokens) and written == decode(tokens[:-1]), set()
         for option in (one for one in options if one.startswith(written)):
             rest = option[len(written) :].strip()

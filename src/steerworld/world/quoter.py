@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from steerworld.core.calls import read_call
 from steerworld.core.types import Json, Turn
-from steerworld.core.values import Trail, field_of, is_number, nodes, parsed, pattern_of
+from steerworld.core.values import Trail, field_of, is_number, nodes, parsed, parts, pattern_of
 from steerworld.data.spec.templates import TOKEN
 from steerworld.world.quoting import JSON_OPENINGS, STYLES, TEXT, dumped, expanded, name_of, quotable
 
@@ -61,7 +61,7 @@ class Quoter:
         for turn in dict.fromkeys(turns):
             sources, value = _Sources(turn.action, turn.facts if facts else ""), parsed(turn.observation)
             if isinstance(value, dict | list):
-                found = [(at, sources.holding(node)) for at, node in nodes(value)]
+                found = [(at, sources.holding(node)) for at, node in _parts(sources, value)]
             else:
                 found = [(at, sources.holding_word(word[0])) for at, word in _words(turn.observation)]
             for at, places in found:
@@ -75,11 +75,17 @@ class Quoter:
 
     def _quote(self, sources: _Sources, places: Iterable[tuple[str, Trail]], at: Trail) -> str:
         ranked = [
-            (share, _indices(trail) == _indices(at), field_of(trail) == field_of(at), -len(trail), -number, sign, trail)
+            (
+                (share, _indices(trail) == _indices(at), field_of(trail) == field_of(at), -len(trail), -number),
+                sign,
+                trail,
+            )
             for number, (sign, trail) in enumerate(places)
             if (share := self._share(sources, at, sign + pattern_of(trail))) >= _USUAL
         ]
-        return f"{max(ranked)[-2]}${{{name_of(max(ranked)[-1])}}}" if ranked else ""
+        # To quote by way of an ID, the world would have to spell that.
+        _, sign, trail = max([one for one in ranked if "*" not in pattern_of(one[2])] or ranked, default=((), "", ()))
+        return f"{sign}${{{name_of(trail)}}}" if trail else ""
 
     def _json(self, sources: _Sources, value: Json, at: Trail = ()) -> str:
         if quote := self._quote(sources, sources.holding(value), at):
@@ -120,6 +126,14 @@ class Quoter:
             exact = (one for one in tries if expanded(one, turn.action, facts) == text)
             self._written[turn] = replace(turn, observation=next(exact, TEXT + _escaped(text)))
         return self._written[turn]
+
+
+def _parts(sources: _Sources, value: Json, at: Trail = ()) -> Iterator[tuple[Trail, Json]]:
+    """Without the items with which a list only begins, since those tell nothing of where its new ones come from."""
+    yield at, value
+    known = len(_base(sources, value, at)[1]) if isinstance(value, list) else 0
+    for key, item in parts(value)[known:]:
+        yield from _parts(sources, item, (*at, key))
 
 
 def _escaped(text: str) -> str:

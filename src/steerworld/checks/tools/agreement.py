@@ -7,7 +7,7 @@ from steerworld.checks.tools.exchanges import Answer, Sight
 from steerworld.checks.tools.findings import Finding, Proposal, settled
 from steerworld.checks.tools.knowledge import Knowledge
 from steerworld.core.types import Json
-from steerworld.core.values import ABSENT, Trail, contains, matching, part_at, parts, pattern_of, same
+from steerworld.core.values import ABSENT, Trail, contains, key_of, matching, part_at, parts, pattern_of, same
 from steerworld.data.redaction import is_stand_in
 from steerworld.data.spec.expressions import evaluate, path_expression
 from steerworld.data.spec.selecting import Record, picked
@@ -131,15 +131,16 @@ def echoes(answer: Answer, known: Knowledge) -> list[Finding]:
     return findings
 
 
-def copies(answer: Answer) -> list[Finding]:
+def copies(answer: Answer, known: Knowledge) -> list[Finding]:
     findings = []
     for path, sources in answer.asked.tool.copies.items() if not answer.failed else ():
         allowed = [value for source in sources for _, value in matching(answer.asked.scope, source)]
-        cause, found = f"{path} comes from none of {', '.join(sources)}", matching(answer.value, path)
+        cause = f"{path or 'the result'} comes from none of {', '.join(sources)}"
+        found, tested = matching(answer.scope["result"], path), bool(allowed) or (known.closed and not path)
         faults = (
             Finding("copies", "fail", f"{as_text(value):.60}: {cause}", trail, cause, f"copies.{path}", name=path)
             for trail, value in found
-            if allowed and not any(same(value, one) for one in allowed)
+            if tested and not any(same(value, one) or key_of(value) == one for one in allowed)
         )
-        findings += settled("copies", faults, bool(found and allowed))
+        findings += settled("copies", faults, bool(found) and tested)
     return findings

@@ -46,17 +46,20 @@ class Progress:
 
     writes: list[_Write] = field(default_factory=list)
     said: list[str] = field(default_factory=list)
-    before: dict[Name, Record | None] = field(default_factory=dict)
+    before: dict[Name, Record] = field(default_factory=dict)
     """Each record that a write has shown, as it was before the first."""
+    made: dict[Name, Record] = field(default_factory=dict)
     changeable: dict[Name, set[str]] = field(default_factory=dict)
 
     def add(self, answer: Answer, state: State) -> None:
         lasting = not any(one.place.new or one.place.changes or one.place.removed for one in answer.sights)
         for sight in answer.sights:
             old, place = state.get(*sight.name), sight.place
-            if place.new or place.changes or place.removed:
-                self.before.setdefault(sight.name, {} if old is None and not place.new else old)
-                self.changeable.setdefault(sight.name, set()).update(place.changes)
+            if place.new:
+                self.made[sight.name] = sight.shown
+            elif (place.changes or place.removed) and sight.name not in self.made:
+                self.before.setdefault(sight.name, old or {})
+            self.changeable.setdefault(sight.name, set()).update(place.changes)
             lasting = lasting or any(not same(part_at(old, (n,)), sight.shown.get(n, ABSENT)) for n in place.appends)
         self.writes.append(_Write(answer.asked.name, answer.asked.args, lasting))
 
@@ -137,27 +140,23 @@ class Goal:
         )
 
     def _state_fits(self, progress: Progress, state: State) -> bool:
-        made = [(name[0], state.get(*name)) for name, old in progress.before.items() if old is None]
-        made = [pair for pair in made if pair[1] is not None]
-        for wanted in self._wanted:
-            if wanted.key is not None:
-                record = state.get(wanted.table, wanted.key)
-                if not (record is None if wanted.removed else contains(record, wanted.values)):
-                    return False
-            elif not wanted.removed:
-                fitting = [pair for pair in made if pair[0] == wanted.table and contains(pair[1], wanted.values)]
-                if not fitting:
-                    return False
-                made.remove(fitting[0])
-        return not made and all(self._may_differ(name, progress, state) for name in progress.before)
+        def fits(name: Name, old: Record, wanted: _Wanted) -> bool:
+            if (new := state.get(*name)) is None or wanted.removed:
+                return new is None and wanted.removed
+            others = progress.changeable.get(name, set()) - wanted.changeable
+            return contains(new, wanted.values) and all(same(old.get(f, ABSENT), new.get(f, ABSENT)) for f in others)
 
-    def _may_differ(self, name: Name, progress: Progress, state: State) -> bool:
-        old, new = progress.before[name], state.get(*name)
-        wanted = next((one for one in self._wanted if (one.table, one.key) == name), _Wanted(*name))
-        if old is None or new is None:
-            return old is None or wanted.removed
-        others = progress.changeable[name] - wanted.changeable
-        return all(same(old.get(one, ABSENT), new.get(one, ABSENT)) for one in others)
+        made = {name: born for name, born in progress.made.items() if state.get(*name) is not None}
+        for wanted in (one for one in self._wanted if one.key is None and not one.removed):
+            match = next((name for name in made if name[0] == wanted.table and fits(name, made[name], wanted)), None)
+            if match is None:
+                return False
+            del made[match]
+        named = {(one.table, one.key): one for one in self._wanted if one.key is not None}
+        return not made and all(
+            fits(name, progress.before.get(name, {}), named.get(name, _Wanted(*name)))
+            for name in {*named, *progress.before}
+        )
 
 
 def read_goal(task: Task, toolbox: Toolbox) -> Goal | None:

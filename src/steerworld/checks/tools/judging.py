@@ -94,7 +94,7 @@ def examine(
         *new_ids(answer, known, toolbox),
         *agreement(answer, known),
         *echoes(answer, known),
-        *copies(answer),
+        *copies(answer, known),
         *selection(answer, known),
         *ledger.listings.pages(answer, known),
         *ledger.listings.repeated_read(answer),

@@ -44,8 +44,11 @@ class Knowledge:
         asked = answer.asked
         for lookup, fields in asked.tool.unseen.items():
             covered = {_field_of(effect) for effect in asked.tool.effects if effect.record == lookup}
-            for name in asked.selections[lookup].names:
+            found = asked.selections[lookup]
+            for name in found.names:
                 self.unknown.setdefault(name, set()).update(set(fields) - covered)
+            for name in () if self.closed else found.missing:
+                self.unknown.setdefault(name, set()).update(fields)
         for sight in answer.sights:
             self._see(sight, answer.picks(sight))
         for effect in asked.tool.effects:
@@ -66,7 +69,7 @@ class Knowledge:
             news = {*place.changes, *doubted, *(() if self.closed or picks else sight.shown.keys() - old.keys())}
             if learned := {key: one for key, one in sight.shown.items() if key in news and key not in place.apart}:
                 self.state.changed[name] = old | learned
-        doubted -= sight.shown.keys()
+        doubted.difference_update(sight.shown)
 
     def _apply(self, effect: Effect, name: Name, scope: Scope) -> None:
         """An effect that cannot be worked out leaves its field unknown."""

@@ -114,16 +114,19 @@ class Listings:
 
 
 def selection(answer: Answer, known: Knowledge) -> list[Finding]:
-    """A search shows the records that its selector finds, and no others."""
+    """A result shows the records that its selector finds, and no others."""
     findings = []
     for number, place in enumerate(answer.asked.tool.shows):
         if not place.among or answer.failed or answer.value is ABSENT:
             continue
         found, sights = answer.asked.selections[place.among], [one for one in answer.sights if one.place is place]
-        shown, selected = Counter(one.name for one in sights), Counter(found.names)
-        extra = [one for one in sights if shown[one.name] > selected[one.name] and known.exists(one.name) is not None]
+        shown, selected = Counter(one.name for one in sights), Counter(found.names + found.missing)
+        looked_up = bool(answer.asked.tool.select[place.among].key)
+        judged = [one for one in sights if looked_up or known.exists(one.name) is not None]
+        extra = [one for one in judged if shown[one.name] > selected[one.name]]
         left = list(selected - shown) if place.complete and not answer.asked.tool.paging else []
-        if found.cut or any(known.unknown.get(name) for name in (*left, *(one.name for one in extra))):
+        doubted = any(known.unknown.get(name) for name in (*left, *(one.name for one in extra)))
+        if found.cut or (doubted and not looked_up):
             findings.append(Finding("selection", "unknown"))
             continue
         part = f"shows[{number}]"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from steerworld.core.errors import require
+from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.files import PathLike, check_writable
 from steerworld.core.records import merge, to_plain
 from steerworld.core.types import Episode, Json, Tool
@@ -120,12 +120,13 @@ def _entry(
         ends=len(every) >= _FEW and all(one.last for one in every),
     )
     if kind != "write":
-        shows, paging = [selectors.search(place) for place in places], _paging(good)
-        selectors.search_for_key()
-        return replace(entry, select=selectors.found, shows=tuple(shows), paging=paging)
+        shows, paging = [selectors.asked_for(selectors.search(place)) for place in places], _paging(good)
+        copies = selectors.search_for_key()
+        return replace(entry, select=selectors.found, shows=tuple(shows), copies=copies, paging=paging)
     shows = [as_write(place, sightings(place, good), types[place.table].key) for place in places]
     if re.search("delete|remove", tool.name, re.IGNORECASE):
         shows = [replace(p, removed=not p.changes and not p.new) for p in shows]
+    shows = [selectors.asked_for(place) for place in shows]
     selectors.follow_references()
     selectors.look_within()
     return replace(
@@ -182,6 +183,9 @@ def infer_spec(
     head = spec_of({key: value for key, value in own.items() if key != "tools"}, rules or "")
     paths = table_paths(tables) or absolute(head.tables, Path(rules or "").expanduser().parent)
     found = inferred(stream_episodes(episodes), replace(head, tables=paths))
+    for name, entry in own.get("tools", {}).items() if isinstance(own.get("tools"), dict) else ():
+        if name not in found.tools and not (isinstance(entry, dict) and "kind" in entry):
+            raise SteerworldError(f"{rules}: {unknown('tool', name, found.tools)} A new tool needs a kind.")
     spec = spec_of(merge(to_plain(found, defaults=False), own) | {"tables": list(paths)}, rules or "The inferred spec")
     write_spec(target, spec)
     return {

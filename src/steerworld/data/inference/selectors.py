@@ -77,6 +77,12 @@ class Selectors:
     def _is_key(self, place: Shown, key: str) -> bool:
         return mostly(one.key == key_of(evaluate(key, one.scope)) for one in sightings(place, self._good))
 
+    def asked_for(self, place: Shown) -> Shown:
+        """A result that shows the record which a lookup names may show no other in its place."""
+        lookups = ((n, one) for n, one in self.found.items() if one.table == place.table and one.key and not one.each)
+        name = next((name for name, one in lookups if not place.new and self._is_key(place, one.key)), "")
+        return replace(place, among=name) if name else place
+
     def follow_references(self) -> None:
         """To the owner of what a write names, since that is where a balance or a list is often kept."""
         for name in list(self.found):
@@ -130,14 +136,19 @@ class Selectors:
         complete = among and mostly((shown == found for shown, found in agreement), 0.95)
         return replace(place, among=name if among else "", complete=complete)
 
-    def search_for_key(self) -> None:
-        """For a tool whose whole result is a key, such as one that finds a user by an email address."""
+    def search_for_key(self) -> dict[str, tuple[str, ...]]:
+        """For a tool whose whole result is a key, such as one that finds a user by an email address.
+
+        Returns the tool's `copies`.
+        """
         for table in self._types:
             pairs = [(one, one.state.get(table, one.text)) for one in self._good]
             matches = [({"args": one.args}, row) for one, row in pairs if row]
             if mostly(row for _, row in pairs) and (where := _equalities(matches)):
                 fields = tuple(dict.fromkeys(path.partition(".")[0] for path in where))
-                self.add("found", Selector(table=table, where=where, fields=fields, adds={"key": "key"}))
+                name = self.add("found", Selector(table=table, where=where, fields=fields, adds={"key": "key"}))
+                return {"": (f"{name}[].key",)}
+        return {}
 
     def _compare(self, selector: Selector, place: Shown, sample: Sample) -> tuple[set[str], set[str]]:
         found = select(selector, sample.state, scope_of(sample))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.data.spec.expressions import names_in
 from steerworld.data.spec.model import CHECKS, Filter, Selector, ToolEntry, ToolSpec
+from steerworld.data.spec.schemas import Validator
 from steerworld.data.spec.templates import pieces
 
 RESERVED = ("args", "result", "holes", "item", "index", "row", "key", "left", "shown", "old", "unknown", "sum", "total")
@@ -45,6 +46,9 @@ def _selector(where: str, selector: Selector, names: list[str], spec: ToolSpec) 
 
 
 def _tool(where: str, tool: ToolEntry, spec: ToolSpec) -> None:
+    for part, schema in (("input", tool.input), ("output.json", tool.output.json)):
+        if schema is not None:
+            Validator(schema, f"{where}.{part}")
     names = ["args"]
     for part, entries in (("select", tool.select), ("values", tool.values)):
         for name, entry in entries.items():

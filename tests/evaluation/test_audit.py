@@ -1,0 +1,93 @@
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import steerworld as sw
+
+import store
+from helpers import household_episodes
+
+ROOT = Path(__file__).parents[2]
+
+
+def rewritten(episodes, tool, change):
+    def step(one):
+        return replace(one, observation=change(one.observation)) if f'"{tool}"' in one.action.text else one
+
+    return [replace(episode, steps=tuple(map(step, episode.steps))) for episode in episodes]
+
+
+def test_true_logs_are_clean_and_untested_checks_are_shown(specs):
+    found = sw.audit(specs / "logs.jsonl", spec=specs / "inferred.yaml")
+    assert (found["steps"], found["violations"], found["customer_turns"]) == (24 * 10 + 6, 0, 24 + 18)
+    assert found["chances"]["pages"]["chances"] == 48 and found["unsupported"] == ["refund"]
+    assert found["chances"]["rules"] == {"chances": 0, "flags": 0, "unknown": 0, "tested": False}
+    assert sw.audit(specs / "logs.jsonl", spec=specs / "ruled.yaml")["chances"]["rules"]["tested"]
+
+
+def test_a_renamed_field_is_one_cause_with_an_alias_that_mends_it(specs, tmp_path):
+    logs = rewritten(store.logs(), "get_user", lambda text: text.replace("tier", "level"))
+    found = sw.audit(logs, tables=specs / "tables.json", accept=tmp_path / "new.yaml")
+    assert len(found["causes"]) == 1, found["causes"]
+    [cause] = found["causes"]
+    assert (cause["tool"], cause["part"]) == ("get_user", "tools.get_user.shows[0]")
+    assert cause["proposal"] == 'set records.users.aliases.tier to "level"'
+    example = cause["examples"][0]
+    assert (example["episode"], example["step"], example["text"]) == (1, 2, '"new"')
+    assert logs[0].steps[1].observation[slice(*example["span"])] == '"new"'
+    assert found["violations"] >= 24 and sw.audit(logs, spec=tmp_path / "new.yaml")["violations"] == 0
+
+
+def test_a_rare_fault_gets_no_proposal(specs, tmp_path):
+    logs = store.logs()
+    logs[3:4] = rewritten(logs[3:4], "get_order", lambda text: text.replace('"price": ', '"price": 1'))
+    found = sw.audit(logs, spec=specs / "inferred.yaml", accept=tmp_path / "new.yaml")
+    assert found["violations"] == 2 and not found["accepted"]
+    assert sw.audit(logs, spec=tmp_path / "new.yaml")["violations"] == 2
+
+
+def test_goals_are_compared_with_the_logged_rewards(specs):
+    cancel = store.call("cancel_order", order_id="A1000")
+    logs = [
+        store.played([cancel], "write", "success", goal=store.goal(cancel)),
+        store.played(["Bye."], "write", "success", goal=store.goal(cancel)),
+        store.played([cancel], "idle", "failure", goal=store.goal()),
+        store.played([cancel], "open", "failure"),
+    ]
+    assert sw.audit(logs, spec=specs / "inferred.yaml")["goals"] == {
+        "tasks": 3,
+        "without_goal": ["open"],
+        "idle_success": 0.5,
+        "logged_rewards": 3,
+        "agreement": pytest.approx(2 / 3),
+        "disagreeing": ["the list:2"],
+    }
+
+
+def test_house_episodes_are_audited_too(specs):
+    logs = household_episodes(5)
+    assert sw.audit(logs)["violations"] == 0
+    wrong = replace(logs[0].steps[0], observation="You open the vault 9. The vault 9 is open. In it, you see nothing.")
+    assert sw.audit([replace(logs[0], steps=(wrong,))])["violations"] == 1
+    with pytest.raises(sw.SteerworldError, match="no JSON tools"):
+        sw.audit(logs, spec=specs / "inferred.yaml")
+
+
+def test_the_airline_logs_disagree_with_their_tables_in_three_ways(tmp_path):
+    logs = Path(os.environ.get("STEERWORLD_LOGS", ROOT.parent / "shared/data/logs"))
+    if not logs.is_dir():
+        pytest.skip("the airline logs are not here; set STEERWORLD_LOGS")
+    episodes, tables = tmp_path / "airline.jsonl", logs.parent / "taubench_airline_db"
+    sw.import_logs(logs / "taubench_airline.json.gz", episodes)
+    sw.infer_spec(episodes, tmp_path / "spec.yaml", tables=tables, rules=ROOT / "examples/airline/rules.yaml")
+    raw = sw.audit(episodes, spec=tmp_path / "spec.yaml", accept=tmp_path / "accepted.yaml")
+    assert {cause["tool"]: cause["steps"] for cause in raw["causes"]} == {
+        "get_user_details": 120,
+        "update_reservation_flights": 48,
+        "search_onestop_flight": 7,
+    }, json.dumps(raw["causes"])
+    accepted = sw.audit(episodes, spec=tmp_path / "accepted.yaml")
+    assert (accepted["violations"], accepted["goals"]["agreement"], accepted["goals"]["idle_success"]) == (0, 1, 0.38)
