@@ -125,6 +125,7 @@ def logs(count=24):
 RULES = """
 tools:
   create_order:
+    unseen: {product: []}
     requires:
       - {name: funds, holds: user.balance >= product.price, error: "Error: the balance is too low"}
     ensures:
@@ -132,7 +133,7 @@ tools:
     effects:
       - {record: user, set: balance, to: old - product.price}
   cancel_order:
-    unseen: {user: []}
+    unseen: {user: [], product: []}
   add_credit:
     unseen: {user: []}
     effects:

@@ -1,4 +1,3 @@
-import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +30,6 @@ def test_true_logs_are_clean_and_untested_checks_are_shown(specs):
 def test_a_renamed_field_is_one_cause_with_an_alias_that_mends_it(specs, tmp_path):
     logs = rewritten(store.logs(), "get_user", lambda text: text.replace("tier", "level"))
     found = sw.audit(logs, tables=specs / "tables.json", accept=tmp_path / "new.yaml")
-    assert len(found["causes"]) == 1, found["causes"]
     [cause] = found["causes"]
     assert (cause["tool"], cause["part"]) == ("get_user", "tools.get_user.shows[0]")
     assert cause["proposal"] == 'set records.users.aliases.tier to "level"'
@@ -76,6 +74,7 @@ def test_house_episodes_are_audited_too(specs):
         sw.audit(logs, spec=specs / "inferred.yaml")
 
 
+@pytest.mark.full
 def test_the_airline_logs_disagree_with_their_tables_in_three_ways(tmp_path):
     logs = Path(os.environ.get("STEERWORLD_LOGS", ROOT.parent / "shared/data/logs"))
     if not logs.is_dir():
@@ -88,6 +87,6 @@ def test_the_airline_logs_disagree_with_their_tables_in_three_ways(tmp_path):
         "get_user_details": 120,
         "update_reservation_flights": 48,
         "search_onestop_flight": 7,
-    }, json.dumps(raw["causes"])
+    }
     accepted = sw.audit(episodes, spec=tmp_path / "accepted.yaml")
     assert (accepted["violations"], accepted["goals"]["agreement"], accepted["goals"]["idle_success"]) == (0, 1, 0.38)

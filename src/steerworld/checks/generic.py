@@ -5,7 +5,7 @@ import re
 from steerworld.checks.ledger import Ledger, Reading
 from steerworld.core.types import Prediction, Verdict
 
-_MARKUP = re.compile(r"<\|\w{1,30}\|>|</?(?:think|tool_response|tool_call)>|\[/?INST\]|\ufffd")
+_MARKUP = re.compile(r"<\|\w{1,30}\|>|</?(?:think|tool_response|tool_call)>|<(?:start|end)_of_turn>|\[/?INST\]|\ufffd")
 _RUNAWAY = re.compile(r"(?=[A-Za-z])(.{4,80}?)\1{7}", re.DOTALL)
 
 

@@ -62,7 +62,9 @@ def _compared(sight: Sight, row: Record, doubted: set[str], closed: bool) -> tup
     for name in place.appends:
         if isinstance(row.get(name), list) and isinstance(shown.get(name), list):
             shown[name] = shown[name][: len(row[name])]
-    free = {*place.apart, *doubted, *(name for name in place.changes if name not in place.appends)}
+    extra = [value for name, value in shown.items() if name not in row]
+    renamed = {name for name in doubted - shown.keys() if any(same(row.get(name, ABSENT), one) for one in extra)}
+    free = {*place.apart, *(doubted - renamed), *(name for name in place.changes if name not in place.appends)}
     return (
         {name: one for name, one in row.items() if name not in free and (place.whole or name in shown)},
         {name: one for name, one in shown.items() if name not in free and (closed or name in row)},
