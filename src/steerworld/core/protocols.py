@@ -1,7 +1,8 @@
 """The three roles: an environment answers, an actor acts, and a world predicts. All work in text and in batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from steerworld.core.errors import SteerworldError, require
@@ -37,6 +38,8 @@ class World(ABC):
 class Environment(ABC):
     name: str = "environment"
     simulated: bool = False
+    _replies: Mapping[tuple[str, str], Sequence[str]] = MappingProxyType({})
+    """A customer's logged replies, by its instruction and opening."""
 
     @abstractmethod
     def task_ids(self, split: str) -> Sequence[str]:
@@ -60,6 +63,10 @@ class Environment(ABC):
     def clone(self, session: Session) -> Session:
         """An independent copy of a running episode."""
         raise SteerworldError(f"{self.name} cannot clone an episode; replay its actions from a reset.")
+
+    def _with_tools(self, toolbox: Any) -> "Environment":
+        """Logs can tell more of their tasks once there is a spec to read them by."""
+        return self
 
     def expert(self) -> Actor:
         raise SteerworldError(f"{self.name} has no expert; use a trained agent as the actor.")

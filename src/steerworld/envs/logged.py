@@ -33,6 +33,9 @@ class LoggedTasks(Environment):
             self._tasks = {name: hindsight.filled(task, replies[name][0]) for name, task in self._tasks.items()}
         self._replies = {(task.customer, task.opening): replies[name][1] for name, task in self._tasks.items()}
 
+    def _with_tools(self, toolbox: Toolbox) -> Environment:
+        return LoggedTasks(self._path, toolbox)
+
     def task_ids(self, split: str) -> list[str]:
         if split == "rewarded":
             ids = [name for name, task in self._tasks.items() if open_ledger(task).has_goal]

@@ -17,7 +17,6 @@ from steerworld.core.protocols import Actor, Environment, World, require_answers
 from steerworld.core.records import check_types, require_range, to_plain
 from steerworld.core.seeds import derive_seed
 from steerworld.core.types import EpisodeKey, Feedback, Json, Prediction, Query, Review, Status, Task, Turn, Verdict
-from steerworld.envs.logged import LoggedTasks
 from steerworld.world.customers import Script, customer_spec
 
 
@@ -86,9 +85,8 @@ class Simulator(Environment):
             world._role != "customer", "This world plays a customer; give it as the customer, beside another world."
         )
         self.name, self._toolbox = source.name, Toolbox.of(world, spec)
-        if isinstance(source, LoggedTasks):
-            source = LoggedTasks(source._path, self._toolbox) if self._toolbox else source
-        self._customer = customer or Script(by_task=source._replies if isinstance(source, LoggedTasks) else None)
+        source = source._with_tools(self._toolbox) if self._toolbox else source
+        self._customer = customer or Script(by_task=source._replies)
         require_role(self._customer, World)
         self._source, self._world, self._settings = source, world, settings or SimulatorSettings()
 
