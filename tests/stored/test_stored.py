@@ -52,3 +52,12 @@ def test_a_wm_ppo_run_keeps_its_values_and_its_foresight():
 def test_an_endpoints_cache_opens(tmp_path):
     cache = ReplyCache(shutil.copy(FIRST.parent / "2" / "replies.sqlite", tmp_path))
     assert cache.get("digest")["message"]["content"] == "look"
+
+
+def test_a_world_of_tools_still_reads_its_spec_and_quotes_its_facts(monkeypatch):
+    monkeypatch.chdir(FIRST.parent)
+    [episode] = sw.read_episodes("2/tools/episodes.jsonl")
+    env = sw.Simulator(sw.make_env("2/tools/episodes.jsonl"), sw.load_world("2/tools/world"))
+    _, *answers = sw.play(env, [step.action.text for step in episode.steps])
+    assert [one.observation for one in answers] == [step.observation for step in episode.steps]
+    assert answers[-1].outcome == "success"

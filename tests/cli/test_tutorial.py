@@ -1,0 +1,46 @@
+import gzip
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def shell(line, folder, given=None):
+    command = line.replace("steerworld", f"'{sys.executable}' -m steerworld", 1)
+    return subprocess.run(command, shell=True, cwd=folder, input=given, capture_output=True, text=True, check=False)
+
+
+def test_the_audit_prints_its_causes_as_text(specs, tmp_path):
+    shutil.copy(specs / "tables.json", tmp_path)
+    logs = (specs / "logs.jsonl").read_text().replace("tier", r"[red]\\u001b[2J")
+    done = shell("steerworld audit - --tables tables.json --accept spec.yaml", tmp_path, logs)
+    assert done.returncode == 0 and "Cause 1" in done.stdout and r"[red]\x1b[2J" in done.stdout
+    assert "\x1b" not in done.stdout
+    assert json.loads(shell("steerworld audit - --spec spec.yaml --json", tmp_path, logs).stdout)["violations"] == 0
+
+
+@pytest.mark.full
+def test_the_tutorial_ends_rewarded_and_refuses_the_spent_certificate(tmp_path):
+    logs = Path(os.environ.get("STEERWORLD_LOGS", ROOT.parent / "shared/data/logs"))
+    if not logs.is_dir():
+        pytest.skip("the airline logs are not here; set STEERWORLD_LOGS")
+    shutil.copytree(ROOT / "examples/airline", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(logs.parent / "taubench_airline_db", tmp_path / "db")
+    (tmp_path / "gpt-4o-airline.json").write_bytes(gzip.decompress((logs / "taubench_airline.json.gz").read_bytes()))
+    *lines, play = "".join(
+        re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    ).splitlines()
+    for line in (*lines, f"{play} --json"):
+        done = shell(line, tmp_path)
+        assert done.returncode == 0, done.stderr
+    _, _, before, _, _, booked, after, _, again, end = map(json.loads, done.stdout.splitlines())
+    assert json.loads(booked["observation"])["reservation_id"] in json.loads(after["observation"])["reservations"]
+    assert "certificate_7504069" in before["observation"] and "certificate_7504069" not in after["observation"]
+    assert again["observation"].startswith("Error") and (end["outcome"], end["reward"]) == ("success", 1)
