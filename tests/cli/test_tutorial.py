@@ -44,3 +44,9 @@ def test_the_tutorial_ends_rewarded_and_refuses_the_spent_certificate(tmp_path):
     assert json.loads(booked["observation"])["reservation_id"] in json.loads(after["observation"])["reservations"]
     assert "certificate_7504069" in before["observation"] and "certificate_7504069" not in after["observation"]
     assert again["observation"].startswith("Error") and (end["outcome"], end["reward"]) == ("success", 1)
+
+
+def test_text_is_printed_where_the_terminal_has_no_letter_for_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = shell("steerworld play household", tmp_path, "café\n")
+    assert done.returncode == 0 and r"caf\xe9" in done.stdout

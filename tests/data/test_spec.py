@@ -141,3 +141,28 @@ def test_a_span_holds_exactly_its_part(value, indent):
     text = json.dumps(value, indent=indent)
     for trail, part in nodes(value):
         assert json.loads(text[slice(*span_of(text, trail))]) == part
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("old - item.price", 10.1),
+        ("old + 1", 21.1),
+        ("old * size(all) + all[1] - all[index]", 41.2),
+        ("old - item.price >= 10 && '1 2' == '1 2'", True),
+        ("item.price / 4", 2),
+        ("old + 'a'", ABSENT),
+    ],
+)
+def test_whole_numbers_and_decimals_mix(expression, value):
+    assert evaluate(expression, {"old": 20.1, "item": {"price": 10}, "all": [1, 2], "index": 0}) == value
+
+
+def test_a_boolean_column_is_true_or_false(tmp_path):
+    base = sqlite3.connect(tmp_path / "a.db")
+    base.executescript(
+        "CREATE TABLE t (id PRIMARY KEY, vip boolean, n INT); INSERT INTO t VALUES (1, 1, 1), (2, NULL, 0)"
+    )
+    base.close()
+    rows = load_tables(ToolSpec(tables=(str(tmp_path / "a.db"),)))["t"]
+    assert json.dumps([*rows.values()]) == '[{"id": 1, "vip": true, "n": 1}, {"id": 2, "vip": null, "n": 0}]'

@@ -90,3 +90,42 @@ def test_the_airline_logs_disagree_with_their_tables_in_three_ways(tmp_path):
     }
     accepted = sw.audit(episodes, spec=tmp_path / "accepted.yaml")
     assert (accepted["violations"], accepted["goals"]["agreement"], accepted["goals"]["idle_success"]) == (0, 1, 0.38)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "part"),
+    [
+        ("set: balance, to: old - product", "set: balanse, to: old - product", "effects on balanse"),
+        ("old - product.price", "old - product.prise", "effects on balance"),
+        ("holds: user.balance >=", "holds: len(user) >=", "requires.funds"),
+        ("result.price == product.price", "result.price", "ensures.list_price"),
+    ],
+)
+def test_a_rule_or_effect_that_never_has_a_value_is_named(specs, tmp_path, old, new, part):
+    (tmp_path / "rules.yaml").write_text(store.RULES.replace(old, new))
+    logs = store.logs(6)
+    sw.infer_spec(logs, tmp_path / "a.yaml", tables=specs / "tables.json", rules=tmp_path / "rules.yaml")
+    with pytest.warns(UserWarning, match="never had a value"):
+        assert f"tools.create_order.{part}" in sw.audit(logs, spec=tmp_path / "a.yaml")["never_evaluated"]
+    assert "never_evaluated" not in sw.audit(logs, spec=specs / "ruled.yaml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("where: {user_id:", "where: {usr_id:", "did you mean 'user_id'"),
+        ("key: args.order_id", "key: args.orderid", "write 'order_id'"),
+        ("  users:", "  users:\n    aliases: {tire: level}\n  unused:", "did you mean 'tier'"),
+    ],
+)
+def test_a_misspelt_field_is_an_error_and_no_reason_to_waive_a_check(specs, tmp_path, old, new, cause):
+    text = (specs / "inferred.yaml").read_text().replace("tables.json", str(specs / "tables.json"))
+    (tmp_path / "a.yaml").write_text(text.replace(old, new, 1))
+    with pytest.raises(sw.SteerworldError, match=cause):
+        sw.audit(specs / "logs.jsonl", spec=tmp_path / "a.yaml")
+
+
+def test_tables_that_no_tool_reads_are_pointed_out(tmp_path):
+    (tmp_path / "cats.json").write_text('[{"id": "tom"}]')
+    with pytest.warns(UserWarning, match="belong to the logs"):
+        sw.infer_spec(store.logs(4), tmp_path / "a.yaml", tables=tmp_path / "cats.json")

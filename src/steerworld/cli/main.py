@@ -1,5 +1,6 @@
 """The commands. Each is a thin call to the public API, which is imported only when a command runs."""
 
+import io
 import sys
 import warnings
 from dataclasses import dataclass
@@ -235,6 +236,8 @@ def env_tasks(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
     try:
         app(prog_name="steerworld")

@@ -28,7 +28,7 @@ _GRIDS = {
     "chances": "Checks",
 }
 _LISTINGS = {"false_wins": "False win", "mistakes": "Mistake"}
-_SHOWN = 20
+_SHOWN, _WORD = 20, 12
 _VARIATIONS = ("reworded", "renumbered")
 
 
@@ -50,6 +50,8 @@ def print_table(rows: Iterable[Iterable[str]], title: str | None = None, header:
         table.add_row(*map(printable, row))
     for column in table.columns:
         column.overflow = "fold"
+        words = (word for cell in (column.header, *column.cells) for word in str(cell).split())
+        column.min_width = min(max(map(len, words), default=0), _WORD) if 1 < len(header) <= 6 else None
     if header:  # A grid's row names stay whole, unless one would crowd out the figures.
         table.columns[0].no_wrap = max((len(str(cell)) for cell in table.columns[0].cells), default=0) <= 32
     Console(markup=False, highlight=False, emoji=False).print(table)

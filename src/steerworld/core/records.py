@@ -114,14 +114,15 @@ def _reader(kind: Any) -> _Reader:
             return {key: _reader(arguments[1])(item, f"{where}.{key}") for key, item in value.items()}
         if origin is Literal:
             if value not in arguments:
-                raise unknown(where, str(value), arguments)
+                raise unknown(where, "" if value is None else str(value), arguments)
             return value
         if kind is float and type(value) is int and abs(value) < 1e300:
             return float(value)
         if kind is int and type(value) is float and value.is_integer():
             return int(value)
         if type(value) is not kind or (kind is float and not math.isfinite(value)):
-            raise _wrong(where, _WORDS[kind], value)
+            quotable = kind is str and isinstance(value, int | float)
+            raise _wrong(where, "text, in quotes" if quotable else _WORDS[kind], value)
         return value
 
     return read

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -80,6 +81,7 @@ class _Audit:
         self._causes: dict[_Kind, _Cause] = {}
         self._idle: dict[str, bool | None] = {}
         self._disagreeing: list[str] = []
+        self._evaluated = Counter[str]()
 
     def add(self, episode: Episode, file: str, number: int, *, own_goal: bool) -> None:
         task, ledger = episode.task, open_ledger(episode.task)
@@ -91,6 +93,12 @@ class _Audit:
             if step._observed and not (step.review and step.review.status == "invalid"):
                 place = {"file": file, "episode": number, "task": task.id, "step": index}
                 self._step(episode, step, _findings(ledger, step), place)
+        if isinstance(ledger, ToolLedger):
+            for effect, worked in ledger.known.worked:
+                for name in (
+                    n for n, tool in ledger.toolbox.spec.tools.items() if any(e is effect for e in tool.effects)
+                ):
+                    self._evaluated[f"tools.{name}.effects on {effect.set or effect.remove}"] += worked
         if own_goal and ledger.has_goal and episode.outcome in ("success", "failure", "truncated"):
             met = ledger.goal_met() and episode.outcome != "truncated"
             self.counts["compared"] += 1
@@ -102,6 +110,8 @@ class _Audit:
         self.counts["customer_turns" if customers else "steps"] += 1
         self.counts["customer_violations" if customers else "violations"] += bool(faults)
         self._calls[tool] += 1
+        for rule in (one for one in findings if one.check == "rules" and one.part):
+            self._evaluated[f"tools.{tool}.{rule.part}"] += rule.result != "unknown"
         for verdict in verdicts_of(findings):
             self._results[verdict.check][verdict.result] += 1
         kinds = {_Kind(tool, fault.check, fault.cause, fault.part): fault for fault in reversed(faults)}
@@ -133,6 +143,10 @@ class _Audit:
             | {"proposal": _worded(proposals[kind]) if kind in proposals else None, "examples": cause.examples}
             for kind, cause in sorted(self._causes.items(), key=lambda pair: -pair[1].steps)
         ]
+
+    def never_evaluated(self) -> list[str]:
+        """Such a rule or effect most likely has a mistake in it."""
+        return sorted(name for name, times in self._evaluated.items() if not times)
 
     def chances(self) -> dict[str, Json]:
         return {
@@ -212,6 +226,9 @@ def audit(
         summary["spec"] = str(spec) if spec else "inferred from these episodes"
         summary["state"] = "tables" if toolbox.closed else "each episode's earlier results"
         summary["unsupported"] = [name for name, tool in toolbox.spec.tools.items() if tool.kind == "unsupported"]
+    if idle := done.never_evaluated():
+        summary["never_evaluated"] = idle
+        warnings.warn(f"These never had a value, so check their fields and functions: {', '.join(idle)}.", stacklevel=2)
     if target:
         write_spec(target, _accepted(toolbox.spec, done.proposals().values()))
         summary["accepted"] = list(dict.fromkeys(map(_worded, done.proposals().values())))

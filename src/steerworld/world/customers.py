@@ -60,6 +60,8 @@ def load_customer(path: PathLike, *, prompt: PromptSettings | None = None) -> Wo
         require(prompt in (None, PromptSettings()), f"{path} is a script; leave the customer settings out.")
         lines = read_text(path).rstrip("\x1a").split("\n")
         return Script([line.strip() for line in lines if line.strip()])
+    gone = not is_endpoint(path) and Path(path).suffix.lower() == ".txt"
+    require(not gone, f"There is no script {path}; check the path.")
     world = load_world(path, prompt=prompt)
     require(world._role != "environment", f"{path} plays an environment; train a customer with --role customer.")
     return world

@@ -7,9 +7,20 @@ from steerworld.checks.tools.exchanges import Answer, Sight
 from steerworld.checks.tools.findings import Finding, Proposal, settled
 from steerworld.checks.tools.knowledge import Knowledge
 from steerworld.core.types import Json
-from steerworld.core.values import ABSENT, Trail, contains, key_of, matching, part_at, parts, pattern_of, same
+from steerworld.core.values import (
+    ABSENT,
+    Trail,
+    contains,
+    is_number,
+    key_of,
+    matching,
+    part_at,
+    parts,
+    pattern_of,
+    same,
+)
 from steerworld.data.redaction import is_stand_in
-from steerworld.data.spec.expressions import evaluate, path_expression
+from steerworld.data.spec.expressions import DECIMALS, evaluate, path_expression
 from steerworld.data.spec.selecting import Record, picked
 from steerworld.data.spec.templates import as_text
 
@@ -52,6 +63,8 @@ def _differences(known: Json, shown: Json, trail: Trail = ()) -> Iterator[_Diffe
     elif isinstance(known, list) and isinstance(shown, list) and len(known) == len(shown):
         for index, item in parts(known):
             yield from _differences(item, shown[index], (*trail, index))
+    elif is_number(known) and isinstance(shown, float) and round(known, DECIMALS) == round(shown, DECIMALS):
+        return
     elif not same(known, shown) and not (is_stand_in(known) and is_stand_in(shown)):
         yield _Difference(trail, known, shown)
 

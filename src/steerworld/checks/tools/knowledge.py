@@ -18,6 +18,8 @@ class Knowledge:
     unknown: dict[Name, set[str]] = field(default_factory=dict)
     """Fields that a write may have changed unseen. The state keeps them as they were last known."""
     written: set[Name] = field(default_factory=set)
+    worked: frozenset[tuple[Effect, bool]] = frozenset()
+    """Each effect that was tried, with whether it could be worked out."""
 
     def __deepcopy__(self, _: object) -> "Knowledge":
         """Tables and records are never changed in place, so they are shared."""
@@ -74,7 +76,9 @@ class Knowledge:
     def _apply(self, effect: Effect, name: Name, scope: Scope) -> None:
         """An effect that cannot be worked out leaves its field unknown."""
         scopes = items_of(effect.each, scope)
-        if scopes is None or not all([self._change(effect, name, one) for one in scopes]):  # noqa: C419 - run them all
+        works = scopes is not None and all([self._change(effect, name, one) for one in scopes])  # noqa: C419 - run all
+        self.worked |= {(effect, works)}
+        if not works:
             self.unknown.setdefault(name, set()).add(_field_of(effect))
 
     def _change(self, effect: Effect, name: Name, scope: Scope) -> bool:

@@ -24,7 +24,9 @@ def rule_findings(answer: Answer) -> list[Finding]:
         for rule in rules:
             holds, cause = _holds(rule, scope), f"the call succeeds, and breaks the rule {rule.name}"
             fault = Finding("rules", "fail", cause, (), cause, f"{part}.{rule.name}", name=rule.name)
-            findings.append(fault if holds is False else Finding("rules", "pass" if holds else "unknown"))
+            findings.append(
+                fault if holds is False else fault._replace(result="pass" if holds else "unknown", reason="")
+            )
     return findings
 
 

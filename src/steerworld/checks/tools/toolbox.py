@@ -10,12 +10,13 @@ from steerworld.core.protocols import World
 from steerworld.data.spec.files import absolute, read_spec
 from steerworld.data.spec.model import ToolSpec
 from steerworld.data.spec.schemas import Validator
-from steerworld.data.spec.tables import load_tables
+from steerworld.data.spec.tables import load_tables, require_field
 
 
 class Toolbox:
     def __init__(self, spec: ToolSpec, path: str = "") -> None:
         self.spec, self.path, self.tables = spec, path, load_tables(spec)
+        self._require_fields()
         self.inputs = {
             name: Validator(tool.input, f"tools.{name}.input")
             for name, tool in spec.tools.items()
@@ -26,6 +27,15 @@ class Toolbox:
             for name, tool in spec.tools.items()
             if tool.output.json is not None
         }
+
+    def _require_fields(self) -> None:
+        """A filter on a misspelt field would find nothing, and every result would seem to be at fault."""
+        for tool, entry in self.spec.tools.items():
+            for name, selector in entry.select.items():
+                for part in (one for one in (selector, selector.join) if one and not one.pick):
+                    for path in part.where:
+                        where = f"tools.{tool}.select.{name}.where"
+                        require_field(self.tables.get(part.table, {}), path.partition(".")[0], where)
 
     def __deepcopy__(self, _: object) -> Self:
         return self

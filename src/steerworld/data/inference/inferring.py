@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -187,6 +188,8 @@ def infer_spec(
         if name not in found.tools and not (isinstance(entry, dict) and "kind" in entry):
             raise SteerworldError(f"{rules}: {unknown('tool', name, found.tools)} A new tool needs a kind.")
     spec = spec_of(merge(to_plain(found, defaults=False), own) | {"tables": list(paths)}, rules or "The inferred spec")
+    if paths and not any(tool.select for tool in spec.tools.values()):
+        warnings.warn("No tool's results were found in these tables; check that they belong to the logs.", stacklevel=2)
     write_spec(target, spec)
     return {
         "state": "tables" if paths else "hindsight",

@@ -14,6 +14,8 @@ from steerworld.core.values import ABSENT, Trail, part_at
 
 Scope = Mapping[str, Json]
 
+DECIMALS = 9
+"""Sums are rounded to so many, since 20.1 - 10 is not 10.1 in binary."""
 _LONGEST, _DEEPEST = 2000, 24
 _NAME = r"[A-Za-z_]\w*"
 _PATH = re.compile(rf"(?!(?:true|false|null)\b){_NAME}(?:\.{_NAME}|\[\d+\])*", re.ASCII)
@@ -21,7 +23,9 @@ _TEXT = re.compile(r"'[^'\\\n]*'")
 _FUNCTIONS: dict[str, Callable[..., Json]] = {
     "sum": sum,
     "total": lambda items, name: sum(item[name] for item in items),
+    "double_size": lambda value: float(len(value)),
 }
+_WHOLE = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\[\d+\])|(?<![\w.])(?:(\d+)(?![\w.])|size(?=\())""")
 
 
 class _Program(NamedTuple):
@@ -35,7 +39,21 @@ def _ordered(value: Json) -> Json:
         return {str(key): _ordered(value[key]) for key in sorted(value, key=str)}
     if isinstance(value, list):
         return [_ordered(item) for item in value]
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    if isinstance(value, float):
+        return round(value, DECIMALS)
+    return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def _doubled(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _doubled(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_doubled(item) for item in value]
+    return float(value) if type(value) is int else value
+
+
+def _in_doubles(expression: str) -> str:
+    return _WHOLE.sub(lambda found: found[1] or (f"{found[2]}.0" if found[2] else "double_size"), expression)
 
 
 @lru_cache(maxsize=4096)
@@ -52,15 +70,21 @@ def _compiled(expression: str) -> _Program:
     import cel
 
     try:
-        program = cel.compile(expression)
+        program, doubles = cel.compile(expression), cel.compile(_in_doubles(expression))
     except ValueError as error:
         cause = str(error).partition("ERROR: ")[2].partition("\n")[0].removeprefix("<input>:")
         raise SteerworldError(f"{expression!r:.100} is not valid CEL ({cause:.120}); correct it.") from error
     names = frozenset(program.variables())
 
     def run(scope: Scope) -> Json:
+        """CEL will not add 10 to 20.5, and JSON has one kind of number. So the second try has only doubles."""
+        given = {name: scope[name] for name in names if name in scope}
         try:
-            return _ordered(program.execute(_FUNCTIONS | {name: scope[name] for name in names if name in scope}))
+            try:
+                return _ordered(program.execute(_FUNCTIONS | given))
+            except TypeError:
+                given |= {name: _doubled(value) for name, value in given.items() if name != "index"}
+                return _ordered(doubles.execute(_FUNCTIONS | given))
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError):
             return ABSENT
 

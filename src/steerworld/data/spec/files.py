@@ -13,7 +13,7 @@ from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike, check_version, read_text, staged
 from steerworld.core.records import from_plain, to_plain
 from steerworld.core.types import Json
-from steerworld.core.values import MAX_DEPTH, leaves, nodes
+from steerworld.core.values import MAX_DEPTH, is_number, leaves, nodes
 from steerworld.data.spec.model import ToolSpec
 from steerworld.data.spec.validation import validate
 
@@ -46,7 +46,8 @@ class _Loader(yaml.SafeLoader):
         mapping = {}
         for key, value in node.value:
             if not isinstance(key.value, str) or key.value in mapping:
-                raise yaml.MarkedYAMLError(problem="this key is repeated, or is not text", problem_mark=key.start_mark)
+                problem = f"the key {key.value:.60} is repeated" if isinstance(key.value, str) else "a key is not text"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             mapping[key.value] = self.construct_object(value, deep=True)
         return mapping
 
@@ -65,7 +66,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 for _kind, _pattern, _firsts in (
-    ("bool", "true|True|false|False", "tTfF"),
+    ("bool", "true|True|TRUE|false|False|FALSE", "tTfF"),
     ("int", r"-?(?:0|[1-9]\d{0,17})", "-0123456789"),
     ("float", r"-?\d+(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]?\d+)", "-0123456789"),
 ):
@@ -83,7 +84,9 @@ def read_plain(path: PathLike) -> dict[str, Json]:
         line = f", line {mark.line + 1}" if mark else ""
         raise SteerworldError(f"{path}{line} is not valid YAML ({problem}); correct it.") from error
     require(isinstance(value, dict), f"{path} is not a spec; make one with `steerworld spec infer`.")
-    check_version(value.pop("version", _VERSION), _VERSION, str(path))
+    version = value.pop("version", _VERSION)
+    require(is_number(version), f"{path} has no valid version; write `version: {_VERSION}`.")
+    check_version(version, _VERSION, str(path))
     return dict(value)
 
 

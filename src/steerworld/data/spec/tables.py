@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from steerworld.core.errors import SteerworldError, require
+from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.files import open_text
 from steerworld.core.types import Json
 from steerworld.core.values import MAX_DEPTH, key_of, too_deep
@@ -50,6 +50,11 @@ def _sqlite(file: Path) -> Iterator[tuple[str, Json]]:
                 columns = [column[0] for column in cursor.description]
                 cells = ((cell.hex() if isinstance(cell, bytes) else unpacked(cell) for cell in row) for row in cursor)
                 rows = [dict(zip(columns, row, strict=True)) for row in cells]
+                flags = store.execute(
+                    "SELECT name FROM pragma_table_info(?) WHERE type LIKE 'BOOL%'", [name]
+                ).fetchall()
+                for row in rows:
+                    row |= {flag: bool(row[flag]) for (flag,) in flags if row[flag] in (0, 1)}
                 yield name, {"/".join(str(row[key]) for (key,) in keys): row for row in rows} if keys else rows
     except sqlite3.Error as error:
         raise SteerworldError(f"{file} cannot be read as SQLite ({error}); copy it again.") from error
@@ -79,6 +84,8 @@ def _read(file: Path) -> Iterable[tuple[str, Json]]:
     with file.open("rb") as stream:
         if stream.read(16) == b"SQLite format 3\0":
             return _sqlite(file)
+    spreadsheet = file.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet")
+    require(not spreadsheet, f"{file} is in a format that is not read; give tables as JSON, JSON Lines or SQLite.")
     value = _json_values(file)
     require(not too_deep(value), f"{file} is nested past the limit of {MAX_DEPTH} levels; flatten it.")
     if isinstance(value, dict) and any(value.values()) and all(map(_is_table, value.values())):
@@ -116,6 +123,11 @@ def _keyed(name: str, rows: list[dict[str, Json]], key: str) -> Table:
     return table
 
 
+def require_field(table: Table, name: str, where: str) -> None:
+    if table and name != "*" and not any(name in record for record in table.values()):
+        raise SteerworldError(f"{where}: {unknown('field', name, next(iter(table.values())))}")
+
+
 def load_tables(spec: ToolSpec) -> dict[str, Table]:
     """Fields go by their aliases from here on. Secrets are replaced, as they are in logs."""
     keyless = spec.tables and spec.redact == "personal" and not os.environ.get(KEY)
@@ -128,6 +140,7 @@ def load_tables(spec: ToolSpec) -> dict[str, Table]:
             table = value if isinstance(value, dict) else _keyed(name, value, kind.key)
             for old, new in kind.aliases.items():
                 path = old.replace("[]", "").split(".")
+                require_field(table, path[0], f"records.{name}.aliases")
                 table = {key: _renamed(record, path, new) for key, record in table.items()}
             tables[name] = dict(redact([key, record]) for key, record in table.items())
     return tables

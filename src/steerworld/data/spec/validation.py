@@ -1,9 +1,12 @@
 """Finds the mistakes in a spec when it is read, since a rule with a misspelt name would otherwise never fail."""
 
+import difflib
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from steerworld.core.errors import SteerworldError, require, unknown
+from steerworld.core.values import part_at
 from steerworld.data.spec.expressions import names_in
 from steerworld.data.spec.model import CHECKS, Filter, Selector, ToolEntry, ToolSpec
 from steerworld.data.spec.schemas import Validator
@@ -17,7 +20,8 @@ def _expressions(where: str, expressions: Iterable[str], names: Collection[str])
     for expression in filter(None, expressions):
         try:
             if strange := names_in(expression) - {*names, *_TYPES}:
-                raise unknown("name", min(strange), names)
+                text = f" If it is text, quote it twice: \"'{expression}'\"." if expression.isidentifier() else ""
+                raise SteerworldError(f"{unknown('name', min(strange), names)}{text}")
         except SteerworldError as error:
             raise SteerworldError(f"{where}: {error}") from error
 
@@ -45,10 +49,20 @@ def _selector(where: str, selector: Selector, names: list[str], spec: ToolSpec) 
         _filter(f"{where}.join", selector.join, [*inner, "left"])
 
 
+def _arguments(where: str, tool: ToolEntry) -> None:
+    """The logs need not show every argument, so only a near miss of a known one is taken for a slip."""
+    known = part_at(tool.input, ("properties",))
+    used = re.findall(r"\bargs\.(\w+)(?![\w(])", repr(replace(tool, input=None, description="")))
+    for name in (one for one in used if isinstance(known, dict) and one not in known):
+        if near := difflib.get_close_matches(name, known, n=1, cutoff=0.85):
+            raise SteerworldError(f"{where}: Unknown argument {name!r}; write {near[0]!r}, or add it to the input.")
+
+
 def _tool(where: str, tool: ToolEntry, spec: ToolSpec) -> None:
     for part, schema in (("input", tool.input), ("output.json", tool.output.json)):
         if schema is not None:
             Validator(schema, f"{where}.{part}")
+    _arguments(where, tool)
     names = ["args"]
     for part, entries in (("select", tool.select), ("values", tool.values)):
         for name, entry in entries.items():
@@ -67,6 +81,8 @@ def _tool(where: str, tool: ToolEntry, spec: ToolSpec) -> None:
         _among(f"{where}.shows", "selector", shown.among, ["", *tool.select])
         _expressions(f"{where}.shows", [shown.key, *shown.pick.values(), *shown.echoes.values()], [*after, "shown"])
     for name in (*tool.unseen, *(effect.record for effect in tool.effects)):
+        hint = "If this is a file of rules, give it to `spec infer --rules`."
+        require(bool(tool.select), f"{where} has no select, so no record {name!r}. {hint}")
         _among(where, "lookup", name, lookups)
     for effect in tool.effects:
         whole = bool(effect.set) == bool(effect.to) != bool(effect.remove)
