@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 MODELS := HuggingFaceTB/SmolLM2-135M-Instruct answerdotai/ModernBERT-base
 
 .PHONY: install demo test test-full lint
@@ -24,10 +25,10 @@ demo: install
 	$(BIN)/steerworld demo --env household
 
 test: install
-	$(BIN)/pytest -m 'not full'
+	$(PYTEST) -m 'not full'
 
 test-full: .venv/.integrations
-	$(BIN)/pytest -m full
+	$(PYTEST) -m full
 
 lint: install
 	$(BIN)/ruff check .

@@ -34,7 +34,6 @@ WORLDS = {
     "world": ("inferred", {"objective": "autoregressive"}),
     "world-rules": ("ruled", {"objective": "autoregressive"}),
     "world-diffusion": ("inferred", {}),
-    "world-unquoted": ("inferred", {"objective": "autoregressive", "quotes": False}),
 }
 LENGTHS = (100, 1000, 3000, 10_000)
 
@@ -153,20 +152,18 @@ class Study(Parts):
 
     def latency(self, _):
         """On a quiet machine: the median milliseconds for one call, by the real result's length in characters."""
-        self.result("world"), self.result("world-unquoted")
+        self.result("world")
         episodes = bound_episodes(list(sw.read_episodes(self.valid)), self.spec("inferred"))
         turns = list(dict.fromkeys(turn for episode in episodes for turn in turns_with_facts(episode)))
         random.Random(0).shuffle(turns)
-        found = defaultdict(dict)
-        for name in ("world", "world-unquoted"):
-            world = sw.load_world(self.out / name)
-            for low, high in zip((0, *LENGTHS), LENGTHS, strict=False):
-                seconds = []
-                for turn in [turn for turn in turns if low <= len(turn.observation) < high][:10]:
-                    began = time.perf_counter()
-                    world.predict([sw.Query(spec=sw.Spec(), action=turn.action, facts=turn.facts)])
-                    seconds.append(time.perf_counter() - began)
-                found[f"under {high}"] |= {"calls": len(seconds), name: round(1000 * statistics.median(seconds or [0]))}
+        found, world = {}, sw.load_world(self.out / "world")
+        for low, high in zip((0, *LENGTHS), LENGTHS, strict=False):
+            seconds = []
+            for turn in [turn for turn in turns if low <= len(turn.observation) < high][:20]:
+                began = time.perf_counter()
+                world.predict([sw.Query(spec=sw.Spec(), action=turn.action, facts=turn.facts)])
+                seconds.append(time.perf_counter() - began)
+            found[f"under {high}"] = {"calls": len(seconds), "median": round(1000 * statistics.median(seconds or [0]))}
         return found
 
 
