@@ -49,11 +49,13 @@ from steerworld.workflows.diagnosing import DiagnoseSettings as DiagnoseSettings
 from steerworld.workflows.diagnosing import diagnose_agent as diagnose_agent
 from steerworld.workflows.environments import list_envs as list_envs
 from steerworld.workflows.environments import make_env as make_env
+from steerworld.workflows.environments import write_env_spec as write_env_spec
 from steerworld.workflows.exporting import export_corpus as export_corpus
 from steerworld.workflows.playing import play as play
 from steerworld.workflows.refreshing import RefreshSettings as RefreshSettings
 from steerworld.workflows.reinforcement import train_agent as train_agent
 from steerworld.workflows.replaying import replay as replay
+from steerworld.workflows.steering import steer as steer
 from steerworld.workflows.world_training import train_world as train_world
 from steerworld.world.customers import load_customer as load_customer
 from steerworld.world.loading import load_world as load_world

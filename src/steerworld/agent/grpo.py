@@ -170,7 +170,9 @@ def train_grpo(
         for iteration in range(settings.iterations):
             if before_iteration:
                 before_iteration(iteration, policy)
-            tasks = [env.task(task_id) for task_id in curriculum.draw()]
+            # Directives are drawn for a whole group, or an advantage would mostly be luck.
+            drawn = enumerate(map(env.task, curriculum.draw()))
+            tasks = [env._drawn(task, derive_seed(settings.seed, iteration, slot)) for slot, task in drawn]
             require_goals(tasks if env.simulated else ())
             jobs = [
                 (task, derive_seed(settings.seed, iteration, slot, task.id, member))

@@ -45,6 +45,8 @@ class Running:
                 reward=feedback.reward,
                 review=feedback.review,
                 actions=offered,
+                directives=feedback.directives,
+                refusals=feedback.refusals,
             )
             self.steps = (*self.steps, step)
         if self.outcome is None and len(self.steps) >= max_steps:
@@ -122,6 +124,8 @@ def _fail(runs: list[Running], outage: Outage) -> None:
 
 
 def start(env: Environment, runs: list[Running]) -> list[Running]:
+    for run in runs:
+        run.task = env._drawn(run.task, run.seed)
     try:
         starts = env.reset([run.task for run in runs], [run.seed for run in runs]) if runs else []
     except Outage as outage:

@@ -21,6 +21,7 @@ class Tally:
         self.real_steps = self.simulated_steps = 0
         self._statuses: Counter[str] = Counter()
         self._replies: Counter[str] = Counter()
+        self._directives: Counter[str] = Counter()
         self._checks: dict[str, Counter[str]] = defaultdict(Counter)
         for episode in episodes:
             self.add(episode)
@@ -35,6 +36,8 @@ class Tally:
             self.simulated_steps += len(episode.steps)
         else:
             self.real_steps += len(episode.steps)
+        for step in episode.steps:
+            self._directives.update([*(one.kind for one in step.directives), *["refused"] * len(step.refusals)])
         for step, review in ((step, step.review) for step in episode.steps if step.review):
             (self._replies if is_customers(episode.task, step.action.text) else self._statuses)[review.status] += 1
             for verdict in review.verdicts:
@@ -54,6 +57,8 @@ class Tally:
             "success": self.share("success"),
             "real_steps": self.real_steps,
         }
+        if self._directives:
+            summary["directives"] = dict(self._directives)
         if self.simulated_steps:
             summary["rejected_episodes"] = self.share("rejected")
             summary["simulated_steps"] = _by_status(self._statuses)

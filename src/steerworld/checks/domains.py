@@ -5,20 +5,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from steerworld.checks.generic import generic_checks
+from steerworld.checks.generic import form_check, generic_checks
 from steerworld.checks.house_ledger import HouseLedger
 from steerworld.checks.house_seen import SeenHouse
 from steerworld.checks.ledger import Ledger, Reading
+from steerworld.checks.steering.obedience import excused, has_kind, obedience, take
 from steerworld.checks.tools.exchanges import Answer
-from steerworld.checks.tools.findings import verdicts_of
+from steerworld.checks.tools.findings import Finding, verdicts_of
 from steerworld.checks.tools.judging import examine
 from steerworld.checks.tools.ledger import ToolLedger
 from steerworld.core.calls import TOOLS, is_call
+from steerworld.core.directives import wording
 from steerworld.core.errors import SteerworldError, require, unknown
-from steerworld.core.types import Episode, Prediction, Spec, Step, Task, Turn, Verdict, View
+from steerworld.core.types import Directive, Episode, Prediction, Spec, Step, Task, Turn, Verdict, View
 
 Checks = Literal["all", "generic", "none"]
 StepKind = Literal["failing", "revealing", "state_changing", "other"]
+Tell = Callable[[Ledger, Step], Sequence[Directive]]
 
 _LEDGERS: dict[str, Callable[[Task], Ledger]] = {"house": HouseLedger, TOOLS: ToolLedger}
 SEEN_LEDGERS = {"house": SeenHouse}
@@ -57,13 +60,27 @@ def with_seen_facts(domain: str, spec: Spec, opening: str, turns: Sequence[Turn]
     return shown
 
 
-def judge(ledger: Ledger, action: str, prediction: Prediction, checks: Checks = "all") -> tuple[Verdict, ...]:
-    if checks == "none":
-        return ()
-    if isinstance(ledger, ToolLedger):
-        return verdicts_of(examine(ledger, action, prediction, rules=checks == "all"))
-    rules = ledger.rule_checks(action, prediction.text) if checks == "all" else []
-    return (*generic_checks(ledger, prediction), *rules)
+def findings_on(
+    ledger: Ledger, action: str, said: Prediction, checks: Checks, directives: Sequence[Directive], failed: bool = False
+) -> list[Finding]:
+    """An injected error says nothing of the world, so only its form is checked."""
+    if has_kind(directives, "error"):
+        verdicts = [form_check(said)]
+    elif isinstance(ledger, ToolLedger):
+        found = examine(ledger, action, said, rules=checks == "all", failed=failed)
+        return [*(excused(one, directives) for one in found), *obedience(directives, ledger, action, said.text)]
+    else:
+        verdicts = generic_checks(ledger, said) + (ledger.rule_checks(action, said.text) if checks == "all" else [])
+    own = (
+        Finding(v.check, v.result, v.reason, cause=re.sub(r"\w+ \d+", "...", v.reason), span=v.span) for v in verdicts
+    )
+    return [*own, *obedience(directives, ledger, action, said.text)]
+
+
+def judge(
+    ledger: Ledger, action: str, prediction: Prediction, checks: Checks = "all", directives: Sequence[Directive] = ()
+) -> tuple[Verdict, ...]:
+    return () if checks == "none" else verdicts_of(findings_on(ledger, action, prediction, checks, directives))
 
 
 def ledger_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
@@ -72,7 +89,7 @@ def ledger_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
     for step in episode.steps:
         yield ledger, step
         if step._observed or is_customers(episode.task, step.action.text):
-            ledger.record(step.observation, step.action.text, step.failed)
+            take(ledger, step.action.text, step.observation, step.directives, step.failed)
 
 
 def is_customers(task: Task, action: str) -> bool:
@@ -84,14 +101,21 @@ def world_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
     """Those of `ledger_steps` whose observation a world is to write."""
     for ledger, step in ledger_steps(episode):
         refused = step.review is not None and step.review.status == "invalid"
+        if isinstance(ledger, ToolLedger) and step.observation.startswith("Error: ") and is_call(step.action.text):
+            refused = refused or step.observation == ledger.refusal(step.action.text)
         if step._observed and not refused and not is_customers(episode.task, step.action.text):
             yield ledger, step
 
 
-def turns_with_facts(episode: Episode) -> list[Turn]:
+def turns_with_facts(episode: Episode, tell: Tell = lambda _, step: step.directives) -> list[Turn]:
     """A logged episode as the simulator would have shown it: each action with the facts as they stood before it."""
     return [
-        Turn(action=step.action.text, facts=ledger.facts(step.action.text), observation=step.observation)
+        Turn(
+            action=step.action.text,
+            facts=ledger.facts(step.action.text),
+            observation=step.observation,
+            steering=wording(tell(ledger, step)),
+        )
         for ledger, step in world_steps(episode)
     ]
 

@@ -68,6 +68,8 @@ def agent_train(
     examples: o.Examples = None,
     spec: o.SpecFile = None,
     customer: o.Customer = None,
+    steer: o.Steer = None,
+    mix: o.Mix = None,
     init: Annotated[
         str | None, Option(metavar="MODEL", help="The agent to start from: a run folder or Hugging Face name.")
     ] = None,
@@ -118,7 +120,7 @@ def agent_train(
     refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
     how = choices.agent(thinking, list_actions, restrict_actions)
     summary = sw.train_agent(
-        choices.environment(env, inside, examples, spec, customer),
+        o.steered(choices.environment(env, inside, examples, spec, customer), steer, mix),
         out,
         choices.apply(getattr(sw, _ALGORITHMS[algorithm])()),
         init=init,
@@ -146,18 +148,21 @@ def agent_eval(
     examples: o.Examples = None,
     spec: o.SpecFile = None,
     customer: o.Customer = None,
+    steer: o.Steer = None,
+    mix: o.Mix = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Measure an agent's success, its variety and its brittleness."""
+    """Measure an agent's success, its variety, its brittleness, and how it bears directives."""
     choices = o.Choices(
         config, assignments, split=split, tasks=tasks, variations=variations, max_steps=max_steps, seed=seed
     )
     how = choices.agent(thinking, list_actions, restrict_actions)
     source, settings = choices.environment(env, world, examples, spec, customer), choices.apply(sw.EvalSettings())
+    source = o.steered(source, steer, mix)
     report(sw.evaluate_agent(sw.load_agent(name, how, temperature=temperature), source, settings), as_json)
 
 

@@ -42,7 +42,7 @@ def _root(
 
 @app.command()
 def demo(
-    env: Annotated[str, Option("--env", metavar="ENV", help="household or alfworld.")] = "household",
+    env: Annotated[str, Option("--env", metavar="ENV", help="household, shop or alfworld.")] = "household",
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new folder, runs/demo-ENV-N.")] = None,
     model: o.ModelName = None,
     lora: o.Lora = None,
@@ -82,6 +82,8 @@ def collect(
     examples: o.Examples = None,
     spec: o.SpecFile = None,
     customer: o.Customer = None,
+    steer: o.Steer = None,
+    mix: o.Mix = None,
     split: o.Split = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
@@ -108,7 +110,7 @@ def collect(
     require(temperature is None or agent is not None, "--temperature is the agent's; add --agent MODEL.")
     require(how == sw.AgentSettings() or agent is not None, "Those settings are an agent's; add --agent MODEL.")
     policy = sw.load_agent(agent, how, temperature=1.0 if temperature is None else temperature) if agent else None
-    report(sw.collect(source, out, settings, agent=policy, overwrite=overwrite), as_json)
+    report(sw.collect(o.steered(source, steer, mix), out, settings, agent=policy, overwrite=overwrite), as_json)
 
 
 app.command("import")(logs.import_logs)
@@ -128,6 +130,8 @@ def play(
     examples: o.Examples = None,
     spec: o.SpecFile = None,
     customer: o.Customer = None,
+    steer: o.Steer = None,
+    mix: o.Mix = None,
     task: Annotated[str | None, Option(metavar="ID", help="By default the seed picks one from the split.")] = None,
     split: Annotated[str, Option(metavar="NAME", help="The split to pick a task from.")] = "train",
     seed: Annotated[int, Option(help="The random seed.")] = 0,
@@ -136,11 +140,13 @@ def play(
     assignments: o.Assignments = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Play one episode, typed or piped, one action a line."""
+    """Play one episode, typed or piped, one action a line. A line `/steer DIRECTIVE` steers the next step."""
     choices = o.Choices(config, assignments)
     source = choices.environment(env, world, examples, spec, customer)
     choices.apply(_NoSettings())
-    episode = sw.play(source, typed_actions(prompt=not as_json), task=task, split=split, seed=seed)
+    episode = sw.play(
+        o.steered(source, steer, mix), typed_actions(prompt=not as_json), task=task, split=split, seed=seed
+    )
     show_episode(episode, as_json=as_json, list_actions=actions)
 
 
@@ -165,6 +171,7 @@ def world_train(
     ] = None,
     spec: Annotated[Path | None, Option(metavar="FILE.yaml", help="The spec of the episodes' tools.")] = None,
     role: _Role = None,
+    steerable: Annotated[bool | None, Option(help="Learn directives; by default, if the episodes have some.")] = None,
     model: o.ModelName = None,
     lora: o.Lora = None,
     steps: o.Steps = None,
@@ -182,6 +189,7 @@ def world_train(
         objective=objective,
         hold_out=hold_out,
         role=role,
+        steerable=steerable,
         model=model,
         lora_rank=lora,
         steps=steps,
@@ -197,6 +205,7 @@ def world_eval(
     name: Annotated[str, Argument(metavar="MODEL", help=f"The world: {o.MODEL}.")],
     data: Annotated[list[Path], Option(metavar="FILE", help="Real episodes that it was not trained on.")],
     mistakes: Annotated[int, Option(metavar="N", help="Show up to this many wrong answers.")] = 0,
+    obedience: Annotated[bool, Option("--obedience", help="Also score how well it obeys directives.")] = False,
     examples: o.Examples = None,
     spec: o.SpecFile = None,
     role: _Role = None,
@@ -208,7 +217,7 @@ def world_eval(
     choices = o.Choices(config, assignments)
     world = choices.world(name, examples)
     choices.apply(_NoSettings())
-    report(sw.evaluate_world(world, data, mistakes=mistakes, spec=spec, role=role), as_json)
+    report(sw.evaluate_world(world, data, mistakes=mistakes, spec=spec, role=role, obedience=obedience), as_json)
 
 
 @env_app.command("list")
@@ -233,6 +242,17 @@ def env_tasks(
         print_json({"tasks": ids})
     else:
         print(printable("\n".join(ids)))
+
+
+@env_app.command("spec")
+def env_spec(
+    env: o.Env,
+    out: Annotated[Path, Option(metavar="FILE.yaml", help="The spec file to write; its tables go beside it.")],
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Write the spec and the tables of a built-in environment's tools."""
+    report(sw.write_env_spec(env, out, overwrite=overwrite), as_json)
 
 
 def main() -> None:

@@ -33,6 +33,15 @@ SpecFile = Annotated[
 Customer = Annotated[
     str | None, Option(metavar="WHO", help=f"A text file of replies, {MODEL}. By default, the logged replies.")
 ]
+Steer = Annotated[
+    list[str] | None,
+    Option(
+        "--steer", metavar="DIRECTIVE", help="Such as 'error timeout rate=0.3', or a file of them; may be repeated."
+    ),
+]
+Mix = Annotated[
+    Path | None, Option("--mix", metavar="FILE.yaml", help="Named sets of directives; see docs/steering.md.")
+]
 Lora = Annotated[int | None, Option("--lora", metavar="RANK", help="Train a LoRA adapter of this rank.")]
 Thinking = Annotated[bool | None, Option(help="Let a chat model think before it acts.")]
 ListActions = Annotated[bool | None, Option(help="List the valid actions in the agent's prompt.")]
@@ -76,6 +85,10 @@ def weighted(files: list[Path], weights: str | None) -> "list[steerworld.Source]
         raise SteerworldError(f"--weights {weights} is not a list of numbers; write it like 1,0.5.") from error
     require(len(numbers) == len(files), f"There are {len(files)} files and {len(numbers)} weights; give one each.")
     return [steerworld.Source(file, number) for file, number in zip(files, numbers, strict=True)]
+
+
+def steered(env: Environment, directives: list[str] | None, mix: Path | None) -> Environment:
+    return steerworld.steer(env, *directives or (), mix=mix) if directives or mix else env
 
 
 class Choices:

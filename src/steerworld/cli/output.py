@@ -11,7 +11,7 @@ from rich.table import Table
 from steerworld.core.types import Json
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SHARE = re.compile("success|interval|share|exact_match|rejected_episodes|agreement|in_context")
+_SHARE = re.compile("success|interval|share|_match|rejected_episodes|agreement|in_context")
 _GRIDS = {
     "by_task_type": "By type of task",
     "by_kind": "By kind of step",
@@ -26,6 +26,8 @@ _GRIDS = {
     "by_result": "By kind of result",
     "by_tool": "By tool",
     "chances": "Checks",
+    "obedience": "Obedience on first tries",
+    "by_directive": "Under directives",
 }
 _LISTINGS = {"false_wins": "False win", "mistakes": "Mistake"}
 _SHOWN, _WORD = 20, 12
@@ -88,6 +90,8 @@ def _rows(summary: dict[str, Json]) -> Iterator[tuple[str, str]]:
     for key, value in summary.items():
         if key == "variety":
             yield from _rows(value)
+        elif key == "first_refusals":
+            yield from ((f"first refusal, {name}", reason) for name, reason in value.items())
         elif key == "false_wins":
             yield _label(key), _cell(len(value))
         elif key not in (*_GRIDS, *_LISTINGS, *_VARIATIONS, "refresh", "warnings"):  # Warnings were given as they came.

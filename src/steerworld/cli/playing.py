@@ -3,16 +3,27 @@
 import sys
 from collections.abc import Iterable, Iterator
 
-from steerworld.cli.output import print_json, printable
-from steerworld.core.errors import require
+from steerworld.cli.output import complain, print_json, printable
+from steerworld.core.directives import directive_of
+from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import open_text
 from steerworld.core.records import to_plain
-from steerworld.core.types import Feedback
+from steerworld.core.types import Directive, Feedback
 
-_LONGEST_ACTION = 100_000
+_LONGEST_ACTION, _STEER = 100_000, "/steer"
 
 
-def typed_actions(*, prompt: bool) -> Iterator[str]:
+def _read(line: str) -> Iterator[str | Directive]:
+    """A mistyped directive does not end an episode that someone is playing by hand."""
+    try:
+        yield directive_of(line.removeprefix(_STEER)) if line.split()[0] == _STEER else line
+    except SteerworldError as error:
+        if not sys.stdin.isatty():
+            raise
+        complain(f"Error: {error}")
+
+
+def typed_actions(*, prompt: bool) -> Iterator[str | Directive]:
     """Standard input, one action a line. Blank lines are skipped, and a pasted no-break space is a space."""
 
     def ask() -> None:
@@ -29,7 +40,7 @@ def typed_actions(*, prompt: bool) -> Iterator[str]:
             if action := line.replace("\xa0", " ").strip():
                 if prompt and not sys.stdin.isatty():
                     print(f"> {printable(action)}")
-                yield action
+                yield from _read(action)
             ask()
 
 
@@ -39,6 +50,7 @@ def show_episode(feedbacks: Iterable[Feedback], *, as_json: bool, list_actions: 
             print_json({"done": feedback.outcome is not None} | to_plain(feedback))
             continue
         lines = [feedback.observation] if feedback.observation else []
+        lines += (f"[{reason}]" for reason in feedback.refusals)
         if feedback.review and feedback.review.status not in ("accepted", "invalid"):
             reasons = "; ".join(verdict.reason for verdict in feedback.review.verdicts if verdict.result == "fail")
             lines.append(f"[{feedback.review.status}; on the first try, {reasons}]")

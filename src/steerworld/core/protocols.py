@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.records import require_kind, require_temperature
-from steerworld.core.types import Action, Feedback, Prediction, Query, Spec, Task, View
+from steerworld.core.types import Action, Directive, Feedback, Prediction, Query, Spec, Task, View
 
 Session = Any
 """An environment's own handle on one running episode."""
@@ -29,6 +30,8 @@ class World(ABC):
     _tool_spec: str = ""
     _role: str = ""
     """Empty if it has had no training for one."""
+    _taught: tuple[str, ...] | None = None
+    """The kinds of directive that it can read, if not all."""
 
     @abstractmethod
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
@@ -40,6 +43,8 @@ class Environment(ABC):
     simulated: bool = False
     _replies: Mapping[tuple[str, str], Sequence[str]] = MappingProxyType({})
     """A customer's logged replies, by its instruction and opening."""
+    _mix: Any = None
+    """The directives that it is steered by."""
 
     @abstractmethod
     def task_ids(self, split: str) -> Sequence[str]:
@@ -68,6 +73,26 @@ class Environment(ABC):
         """Logs can tell more of their tasks once there is a spec to read them by."""
         return self
 
+    def _drawn(self, task: Task, seed: int) -> Task:
+        """The task with its directives, if this environment is steered. One that has them already keeps them."""
+        return task
+
+    def _under(self, mix: Any) -> "Environment | None":
+        """Itself under that mix in place of its own, or unsteered under None. None if it needs a wrapper for that."""
+        return None
+
+    def _steer(self, session: Session, directive: Directive) -> None:
+        """Adds a directive to a running episode."""
+        raise SteerworldError(f"{self.name} is not steered; wrap it with `steer`.")
+
+    def _resize_page(self, session: Session, action: str, size: int) -> bool:
+        """Whether that action, if it is the next, will get a page of that size."""
+        return False
+
+    def _write_spec(self, file: Path) -> bool:
+        """Writes the spec of its JSON tools, with their tables beside it, if it has one."""
+        return False
+
     def expert(self) -> Actor:
         raise SteerworldError(f"{self.name} has no expert; use a trained agent as the actor.")
 
@@ -84,7 +109,7 @@ def require_queries(queries: Sequence[Query]) -> None:
     for query in queries:
         require_kind("Each query", query, Query)
         require_kind("spec", query.spec, Spec)
-        for name in ("action", "opening", "facts", "draft"):
+        for name in ("action", "opening", "facts", "steering", "draft"):
             require_kind(name, getattr(query, name), str)
         require_temperature(query.temperature)
 

@@ -32,10 +32,18 @@ class Tool:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Directive:
-    """An instruction to the world model that the agent never sees."""
+    """An instruction to the world model that the agent never sees.
+
+    It holds on every step that it bears on, unless it is kept to one `step` (from 1), to the calls of one `tool`, to a
+    `rate` of those steps, or to the first so many `times`.
+    """
 
     kind: str
     value: Json = None
+    step: int | None = None
+    tool: str = ""
+    rate: float = 1.0
+    times: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -64,8 +72,12 @@ class Task:
     goal: Json = None
     customer: str = ""
     """The hidden instruction of the customer in a conversation."""
+    changes: Json = None
+    """The records in which its start differs from the tables, as `{TABLE: {KEY: RECORD or None}}`."""
     _toolbox: Any = field(default=None, compare=False, repr=False)
     """The spec file that was given for the task's tools, with its tables. It is never stored."""
+    _plan: Any = field(default=None, compare=False, repr=False)
+    """The directives that were drawn for it. Each step stores those that bore on it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -110,6 +122,10 @@ class Feedback:
     actions: tuple[str, ...] | None = None
     review: Review | None = None
     error: str = ""
+    directives: tuple[Directive, ...] = ()
+    """Those that the observation was made under."""
+    refusals: tuple[str, ...] = ()
+    """The reason for each that was refused."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -124,6 +140,8 @@ class Step:
     """The log holds no answer to this action."""
     failed: bool = False
     """The log marks the answer as an error."""
+    directives: tuple[Directive, ...] = ()
+    refusals: tuple[str, ...] = ()
 
     @property
     def rejected(self) -> bool:
@@ -173,6 +191,8 @@ class Turn:
     action: str
     facts: str = ""
     observation: str = ""
+    steering: str = ""
+    """Its directives, in words."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -182,7 +202,8 @@ class Query:
     With a `draft`, the world writes only the characters in `hole` anew and keeps the rest. A hole of `(0, 0)` pins
     the draft as the ending, and one of `(len(draft), len(draft))` pins it as the beginning.
 
-    A `template` is pinned spans, with None for each hole of unknown length.
+    A `template` is pinned spans, with None for each hole of unknown length. `steering` is the step's directives, in
+    words.
     """
 
     spec: Spec
@@ -190,6 +211,7 @@ class Query:
     opening: str = ""
     history: tuple[Turn, ...] = ()
     facts: str = ""
+    steering: str = ""
     draft: str = ""
     hole: Span = (0, 0)
     template: tuple[str | None, ...] = ()

@@ -54,6 +54,14 @@ def leaves(value: Json) -> Iterator[tuple[Trail, Json]]:
     return ((trail, node) for trail, node in nodes(value) if not isinstance(node, dict | list))
 
 
+def first_list(value: Json) -> tuple[Trail, list[Json] | None]:
+    return next(((trail, node) for trail, node in nodes(value) if isinstance(node, list)), ((), None))
+
+
+def name_of(trail: Trail) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in trail).removeprefix(".")
+
+
 def is_number(value: Json) -> bool:
     return type(value) in (int, float)
 

@@ -9,6 +9,7 @@ from steerworld.core.errors import require
 from steerworld.core.protocols import Actor
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Action, View
+from steerworld.envs.slips import any_call, has_calls, slipped_call
 
 _NAME = re.compile(r"\b[A-Za-z]+ \d+\b")
 _SLOT = re.compile(r"\{\w+\}")
@@ -45,7 +46,7 @@ class NoisyActor(_Straying):
     name = "noisy"
 
     def _stray(self, view: View, planned: str, rng: random.Random) -> str:
-        return _any_valid(view, planned, rng)
+        return any_call(view, planned, rng) if has_calls(view) and not view.actions else _any_valid(view, planned, rng)
 
 
 class NearMissActor(_Straying):
@@ -54,6 +55,8 @@ class NearMissActor(_Straying):
     name = "near-miss"
 
     def _stray(self, view: View, planned: str, rng: random.Random) -> str:
+        if has_calls(view):
+            return slipped_call(view, planned, rng)
         valid = _any_valid(view, planned, rng)
         action = rng.choice((planned, planned, valid))
         slip = rng.choices(("number", "thing", "verb", "moment", "grab", "word", "none"), (3, 3, 3, 3, 4, 1, 3))[0]

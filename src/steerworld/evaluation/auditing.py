@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from steerworld.checks.domains import is_customers, judge, ledger_steps, open_ledger
+from steerworld.checks.domains import findings_on, is_customers, ledger_steps, open_ledger
 from steerworld.checks.ledger import Ledger
 from steerworld.checks.tools.binding import Hindsight, require_calls
 from steerworld.checks.tools.findings import Finding, Proposal, verdicts_of
-from steerworld.checks.tools.judging import CUSTOMER_CHECKS, examine
+from steerworld.checks.tools.judging import CUSTOMER_CHECKS
 from steerworld.checks.tools.ledger import ToolLedger
 from steerworld.checks.tools.toolbox import NO_TOOLS, Toolbox
 from steerworld.core.calls import TOOLS, is_call, read_call
@@ -22,6 +21,7 @@ from steerworld.core.errors import require
 from steerworld.core.files import PathLike, check_writable
 from steerworld.core.records import to_plain
 from steerworld.core.types import Episode, Json, Prediction, Step
+from steerworld.core.values import name_of
 from steerworld.data.episodes import EpisodeSource, read_episodes
 from steerworld.data.inference.inferring import inferred, table_paths
 from steerworld.data.spec.files import read_spec, spec_of, write_spec
@@ -65,13 +65,7 @@ class _Cause:
 
 
 def _findings(ledger: Ledger, step: Step) -> list[Finding]:
-    action, said = step.action.text, Prediction(text=step.observation)
-    if isinstance(ledger, ToolLedger):
-        return examine(ledger, action, said, failed=step.failed)
-    verdicts = judge(ledger, action, said)
-    return [
-        Finding(v.check, v.result, v.reason, cause=re.sub(r"\w+ \d+", "...", v.reason), span=v.span) for v in verdicts
-    ]
+    return findings_on(ledger, step.action.text, Prediction(text=step.observation), "all", step.directives, step.failed)
 
 
 class _Audit:
@@ -168,7 +162,7 @@ class _Audit:
 
 
 def _worded(proposal: Proposal) -> str:
-    path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in proposal.at)[1:]
+    path = name_of(proposal.at)
     return (
         f"add {json.dumps(proposal.value)} to {path}"
         if proposal.adds

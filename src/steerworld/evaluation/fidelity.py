@@ -14,6 +14,7 @@ from steerworld.core.records import to_plain
 from steerworld.core.types import Json, Turn
 from steerworld.data.episodes import EpisodeSource, gather_episodes
 from steerworld.evaluation.comparing import Comparison, compare
+from steerworld.evaluation.obedience import obedience_scores
 from steerworld.evaluation.tool_fidelity import customer_scores, tool_scores
 from steerworld.training.progress import tracked
 from steerworld.world.customers import as_customers
@@ -33,12 +34,19 @@ def _shares(results: Sequence[Comparison]) -> dict[str, Json]:
 
 
 def evaluate_world(
-    world: World, episodes: EpisodeSource, *, mistakes: int = 0, spec: PathLike | None = None, role: str | None = None
+    world: World,
+    episodes: EpisodeSource,
+    *,
+    mistakes: int = 0,
+    spec: PathLike | None = None,
+    role: str | None = None,
+    obedience: bool = False,
 ) -> dict[str, Json]:
     """First-try exact match on real episodes, in all and by kind of step, and up to `mistakes` of the wrong answers.
 
     An agent that loops repeats easy steps, so `exact_match_distinct` counts each step of a task only once.
-    `spec` and `role` are by default those that the world was trained with.
+    `spec` and `role` are by default those that the world was trained with. These scores never use a directive;
+    `obedience` adds those that do.
     """
     require_role(world, World)
     require(mistakes >= 0, f"mistakes is {mistakes}; give a value that is at least 0.")
@@ -48,26 +56,35 @@ def evaluate_world(
     if role not in get_args(Role):
         raise unknown("role", role, get_args(Role))
     require(world._role in ("", role), f"This world was trained to play the {world._role}; leave --role out.")
+    require(not obedience or world._taught != (), "This world was taught no directives; train it with --steerable.")
     if (spec or has_tools) and (toolbox := Toolbox.of(world, spec)):
         logs = bound_episodes(logs, toolbox)
     played = [as_customers(episode) for episode in logs] if role == "customer" else logs
+    steered = sum(bool(one.directives) for e in played for one in e.steps)
     steps = sum(one._observed and not is_customers(e.task, one.action.text) for e in played for one in e.steps)
-    asked = list(tracked(compare(world, played), "Scoring the world", steps))
-    require(bool(asked), "These episodes hold no observations; collect some with `steerworld collect`.")
+    asked = list(tracked(compare(world, played), "Scoring the world", steps - steered))
+    require(bool(asked), "These episodes hold no unsteered observations; collect some with `steerworld collect`.")
     results = [result for result in asked if not result.error]
     require(bool(results), f"No step could be scored ({asked[0].error}); mend that first.")
     kinds = {kind: [result for result in results if result.kind == kind] for kind in get_args(StepKind)}
     summary = _shares(results) | {"errored_steps": len(asked) - len(results)}
+    summary |= {"steered_steps_left_out": steered} if steered else {}
     placed = {result.place: result for result in results}
     if role == "customer":
         summary |= customer_scores(logs, placed)
     else:
         summary |= {"by_kind": {kind: _shares(some) for kind, some in kinds.items() if some}}
         summary |= tool_scores(world, logs, placed) if has_tools else {}
+    if obedience:
+        summary["obedience"] = obedience_scores(world, played)
     if mistakes:
         wrong = {(result.turn, result.predicted): result for result in results if not result.exact}
         summary["mistakes"] = [
-            {"task": result.task_id, **to_plain(result.turn), "predicted": result.predicted}
+            {
+                "task": result.task_id,
+                **{k: v for k, v in to_plain(result.turn).items() if k != "steering"},
+                "predicted": result.predicted,
+            }
             for result in list(wrong.values())[:mistakes]
         ]
     return summary

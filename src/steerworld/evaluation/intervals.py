@@ -4,6 +4,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from steerworld.core.types import Episode
+
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
 
@@ -27,3 +29,11 @@ def mean_interval(values: Sequence[float]) -> list[float]:
     """For the mean of many task-by-task figures, by the normal approximation."""
     mean, half = statistics.fmean(values), _Z * statistics.stdev(values) / math.sqrt(len(values))
     return [mean - half, mean + half]
+
+
+def change_interval(before: Sequence[Episode], after: Sequence[Episode]) -> list[float]:
+    """For the change in success between two plays of the same tasks."""
+    pairs = [(old.outcome, new.outcome) for old, new in zip(before, after, strict=True)]
+    return paired_interval(
+        [(new == "success") - (old == "success") for old, new in pairs if "errored" not in (old, new)]
+    )

@@ -11,7 +11,8 @@ from steerworld.core.protocols import Actor, Environment, require_role
 from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, Json
-from steerworld.evaluation.intervals import paired_interval, wilson_interval
+from steerworld.evaluation.intervals import change_interval, wilson_interval
+from steerworld.evaluation.stress import stress
 from steerworld.evaluation.variations import variations
 from steerworld.evaluation.variety import variety
 from steerworld.training.progress import tracked
@@ -59,24 +60,20 @@ def score(episodes: Sequence[Episode]) -> dict[str, Json]:
     return {"success": tally.share("success"), "interval": interval} | tally.summary()
 
 
-def change_interval(before: Sequence[Episode], after: Sequence[Episode]) -> list[float]:
-    """For the change in success between two plays of the same tasks."""
-    pairs = [(old.outcome, new.outcome) for old, new in zip(before, after, strict=True)]
-    return paired_interval(
-        [(new == "success") - (old == "success") for old, new in pairs if "errored" not in (old, new)]
-    )
-
-
 def _success(episodes: Sequence[Episode]) -> dict[str, Json]:
     scored = score(episodes)
     return {key: scored[key] for key in ("episodes", "success", "interval")}
 
 
 def evaluate_agent(agent: Actor, env: Environment, settings: EvalSettings | None = None) -> dict[str, Json]:
-    """The share of tasks won, with its 95% interval: in all, by type of task, and under each variation."""
+    """The share of tasks won, with its 95% interval: in all, by type of task, and under each variation.
+
+    In a steered environment those are of unsteered play, and `by_directive` has each entry of its mix.
+    """
     require_role(agent, Actor)
     require_role(env, Environment)
     settings = settings or EvalSettings()
+    steered, env = env, (env._mix and env._under(None)) or env
     ids = choose_tasks(env, settings)
     episodes = play_once(agent, env, ids, settings, "Evaluating")
     summary: dict[str, Json] = {"environment": env.name, "split": settings.split, "simulated": env.simulated}
@@ -90,4 +87,7 @@ def evaluate_agent(agent: Actor, env: Environment, settings: EvalSettings | None
         again = play_once(other, env, ids, settings, f"Evaluating, {name}")
         summary[name] = _success(again) | {"change_interval": change_interval(episodes, again)}
         summary["real_steps"] += Tally(again).real_steps
+    if steered._mix:
+        found = stress(steered, episodes, lambda where, label: play_once(agent, where, ids, settings, label))
+        summary |= found | {"real_steps": summary["real_steps"] + found["real_steps"]}
     return summary

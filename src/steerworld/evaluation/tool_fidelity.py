@@ -78,6 +78,7 @@ def tool_scores(world: World, episodes: Sequence[Episode], results: Results) -> 
                 context, shown = _context(world, result), real.value if real.value is not ABSENT else real.text
                 values += [_stands_in(leaf, context) for _, leaf in leaves(shown)]
     return {
+        "json_match": fmean(result.same_json for result in results.values()),
         "state": next(state for state in ("hindsight", "tables", "none") if state in (states or {"none"})),
         "read_values": len(values),
         "read_values_in_context": fmean(values) if values else None,

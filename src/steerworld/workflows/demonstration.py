@@ -11,6 +11,8 @@ from steerworld.agent.loading import load_agent
 from steerworld.agent.rollout import MAX_STEPS
 from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_goals
+from steerworld.core.calls import TOOLS
+from steerworld.core.directives import ERRORS
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Actor, Environment
@@ -19,13 +21,15 @@ from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.evaluation.fidelity import evaluate_world
-from steerworld.evaluation.success import EvalSettings, change_interval, choose_tasks, play_once, score
+from steerworld.evaluation.intervals import change_interval
+from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
 from steerworld.models.store import check_model
 from steerworld.training.run import Run, check_free
 from steerworld.workflows.collection import CollectSettings, play_tasks
-from steerworld.workflows.environments import make_env
+from steerworld.workflows.environments import make_env, write_env_spec
 from steerworld.workflows.refreshing import RefreshSettings
 from steerworld.workflows.reinforcement import train_agent
+from steerworld.workflows.steering import steer
 from steerworld.workflows.world_training import train_world
 from steerworld.world.loading import load_world
 from steerworld.world.model import DecodeSettings
@@ -33,7 +37,13 @@ from steerworld.world.simulator import Simulator, SimulatorSettings
 from steerworld.world.train import WorldSettings
 
 _Seeded = TypeVar("_Seeded", CloneSettings, WorldSettings, GrpoSettings, CollectSettings)
-_PARTS = ("episodes", "clone", "world", "agent")
+_PARTS = ("episodes", "tools", "clone", "world", "agent")
+FAULTS: dict[str, Json] = {
+    "errors": {"weight": 3, "directives": [f"error {kind} rate=0.08" for kind in ERRORS]},
+    "empty": "empty rate=0.5",
+    **{f"{kind} {size}": f"{kind} {size}" for kind in ("partial", "page_size") for size in (1, 2)},
+    **{f"length {size}": f"length {size} rate=0.7" for size in (100, 200, 400)},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +54,8 @@ class DemoSettings:
     policy_episodes: int = 250
     near_miss_episodes: int = 500
     noisy_episodes: int = 100
+    faulty_episodes: int = 0
+    """The expert's, with errors and cut results injected, so that the world can be steered."""
     clone: CloneSettings = field(default_factory=lambda: CloneSettings(steps=250))
     world: WorldSettings = field(default_factory=lambda: WorldSettings(history=0, steps=1500, relabel_rate=0.8))
     decoding: DecodeSettings = field(default_factory=DecodeSettings)
@@ -63,7 +75,7 @@ class DemoSettings:
     def __post_init__(self) -> None:
         check_types(self)
         require_range(self, 1, "demonstrations")
-        require_range(self, 0, "policy_episodes", "near_miss_episodes", "noisy_episodes", "hold_out")
+        require_range(self, 0, "policy_episodes", "near_miss_episodes", "noisy_episodes", "faulty_episodes", "hold_out")
         some = self.policy_episodes + self.near_miss_episodes + self.noisy_episodes > 0
         require(some, "The world has nothing to learn from; ask for policy, near-miss or noisy episodes.")
         self.refresh._starts(self.grpo.iterations)
@@ -78,6 +90,17 @@ class DemoSettings:
                 clone=replace(plan.clone, steps=230),
                 world=replace(plan.world, steps=700),
                 grpo=replace(plan.grpo, iterations=45, tasks=10, group=4, max_steps=16),
+            )
+        if name == "shop":
+            plan = replace(
+                plan,
+                policy_episodes=200,
+                noisy_episodes=200,
+                faulty_episodes=900,
+                clone=replace(plan.clone, steps=200),
+                world=WorldSettings(objective="autoregressive", steps=900),
+                grpo=replace(plan.grpo, iterations=30, max_steps=14),
+                evaluation=replace(plan.evaluation, max_steps=20),
             )
         if model != "compact":
             plan = replace(
@@ -110,10 +133,13 @@ def demo(
     real, folder = make_env(env), check_free(out, overwrite, _PARTS)
     plan = settings or DemoSettings.for_env(real.name)
     train_ids, test_ids = _divide(real, plan)
-    require_goals([real.task(train_ids[0])])
+    has_tools = real.task(train_ids[0]).domain == TOOLS
+    require_goals([] if has_tools else [real.task(train_ids[0])])
     check_model(plan.clone.model, "agent", plan.clone._tuning)
     check_model(plan.world.model, plan.world.objective, plan.world._tuning)
     run = Run(folder, "demo", plan, {"environment": real.name})
+
+    spec = write_env_spec(real, folder / "tools" / "spec.yaml", overwrite=True)["spec"] if has_tools else None
 
     def file(name: str) -> Path:
         return folder / "episodes" / f"{name}.jsonl.gz"
@@ -141,7 +167,11 @@ def demo(
     mistakes = gather("policy", plan.policy_episodes, load_agent(folder / "clone", temperature=plan.grpo.temperature))
     mistakes += gather("near-miss", plan.near_miss_episodes) + gather("noisy", plan.noisy_episodes)
     files = [file(actor) for actor in dict.fromkeys(episode.actor for episode in mistakes)]
-    learning = train_world(files, folder / "world", plan._seeded(plan.world), overwrite=True)
+    if plan.faulty_episodes:
+        how = plan._seeded(CollectSettings(episodes=plan.faulty_episodes, max_steps=plan.grpo.max_steps))
+        mistakes += keep("faulty", list(play_tasks(steer(real, mix=FAULTS), train_ids, how, None)))
+        files.append(file("faulty"))
+    learning = train_world(files, folder / "world", plan._seeded(plan.world), spec=spec, overwrite=True)
     grpo = train_agent(
         Simulator(real, load_world(folder / "world", plan.decoding), plan.simulator),
         folder / "agent",

@@ -24,7 +24,8 @@ from steerworld.core.records import require_kind, require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Action, Episode, Json, Task
 from steerworld.evaluation.diagnosis import Examiner
-from steerworld.evaluation.success import EvalSettings, change_interval, choose_tasks, score
+from steerworld.evaluation.intervals import change_interval
+from steerworld.evaluation.success import EvalSettings, choose_tasks, score
 from steerworld.models.store import stored_in
 from steerworld.models.uses import LoraSettings
 from steerworld.training.optimiser import flushed_denormals

@@ -5,15 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from steerworld.core.errors import SteerworldError, require, unknown
-from steerworld.core.files import PathLike
+from steerworld.core.files import PathLike, check_writable
 from steerworld.core.protocols import Environment
 from steerworld.core.types import Json
+from steerworld.data.spec.files import read_spec
 from steerworld.envs.alfworld_official import AlfworldOfficial
 from steerworld.envs.house.environment import Alfworld, Household
 from steerworld.envs.logged import LoggedTasks
+from steerworld.envs.shop.environment import Shop
 
 _BUILT_IN: dict[str, tuple[Callable[[], Environment], str]] = {
     "household": (Household, "generated houses with ALFWorld's rules"),
+    "shop": (Shop, "customers, orders, stock and refunds, behind JSON tools"),
     "alfworld": (Alfworld, "the official games on our engine"),
     "alfworld-official": (AlfworldOfficial, "the official games on the makers' engine"),
 }
@@ -31,6 +34,15 @@ def make_env(env: PathLike | Environment) -> Environment:
         return LoggedTasks(path)
     require(not path.suffix, f"There is no file {name}; give an episode file or one of: {', '.join(_BUILT_IN)}.")
     raise unknown("environment", name, _BUILT_IN)
+
+
+def write_env_spec(env: PathLike | Environment, out: PathLike, *, overwrite: bool = False) -> dict[str, Json]:
+    """Writes the spec file of a built-in environment's JSON tools, with their tables beside it."""
+    source, file = make_env(env), check_writable(out, overwrite)
+    require(
+        source._write_spec(file), f"{source.name} has no spec of JSON tools; for logs, use `steerworld spec infer`."
+    )
+    return {"spec": str(file), "tables": list(read_spec(file).tables)}
 
 
 def list_envs() -> list[dict[str, Json]]:

@@ -92,8 +92,9 @@ class Refresher:
         self.simulator, self._toolbox = copy.copy(simulator), simulator._toolbox
         self.simulator._world = self._world
         self._starts = settings._starts(grpo.iterations)
+        self._steering = world._config if world._config.directives else None
         first = _first_data(world, data)
-        self._logs = read_logs(bound_weighted(first.kept, self._toolbox)) if first else []
+        self._logs = read_logs(bound_weighted(first.kept, self._toolbox), self._steering) if first else []
         self._inputs: Json = first.record() if first else {"sources": [], "hold_out": []}
         self._mistakes: set[Turn] = set()
         self.rounds: list[dict[str, Json]] = []
@@ -120,7 +121,7 @@ class Refresher:
         results = list(compare(self._world, [episode for episode, _ in fresh]))
         wrong = [result.turn for result in results if not result.exact]
         self._mistakes.update(wrong)
-        self._logs += read_logs(fresh)
+        self._logs += read_logs(fresh, self._steering)
         self._inputs["sources"].append({"file": str(file), "weight": 1.0})
         rate = self._settings.learning_rate or default_rate(self._world._model.backbone, 1.5e-3, 2e-5)
         settings = replace(self._settings, seed=seed, learning_rate=rate)

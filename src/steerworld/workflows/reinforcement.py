@@ -180,6 +180,7 @@ def train_agent(
         "agent": to_plain(policy._config),
         "simulator": source._describe() if isinstance(source, Simulator) else None,
     }
+    inputs |= {"mix": to_plain(source._mix.entries)} if source._mix else {}
     if isinstance(settings, PpoSettings):
         return _run_ppo(source, policy, ids, settings, folder, inputs | {"world": world and str(world)})
     return _run_grpo(source, policy, ids, settings, folder, inputs, refresh, world_data)

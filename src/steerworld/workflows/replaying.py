@@ -71,6 +71,8 @@ def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Js
     require(
         all(e.simulated for e in logs), "Some of these episodes are real; make simulated ones with `collect --world`."
     )
+    steered = any(e.task.changes or any(step.directives for step in e.steps) for e in logs)
+    require(not steered, "Some of these episodes were steered, so they would part by design; replay unsteered ones.")
     real.task(logs[0].task.id)  # The wrong environment should be refused before any progress is shown.
     played = list(tracked(_play(real, logs), "Replaying", len(logs)))
     scored = [one for one in played if one.answers[-1].outcome != "errored"]

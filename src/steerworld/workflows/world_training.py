@@ -43,7 +43,9 @@ def train_world(
     mixture, toolbox = mix(episodes, settings.hold_out), Toolbox.open(spec) if spec else None
     for name, held in mixture.held_out.items():
         require(not any(e.simulated for e in held), f"Some {name} episodes were simulated; hold out real ones only.")
-    logs = read_logs(_as_played(mixture.kept, toolbox, settings.role))
+    steered = any(step.directives for episode, _ in mixture.kept for step in episode.steps)
+    steerable = settings.role != "customer" and (steered if settings.steerable is None else settings.steerable)
+    logs = read_logs(_as_played(mixture.kept, toolbox, settings.role), settings if steerable else None)
     world = new_world(logs, settings, tool_spec=toolbox.path if toolbox and settings.role != "customer" else "")
     require_apart(world._model.backbone, folder)
     run = Run(folder, "world train", settings, mixture.record())

@@ -86,6 +86,8 @@ class WorldModel(World):
         self.infills = config.objective == "diffusion" and not config.quotes
         self._continues, self._beginnings = model.backbone.convention.attention == "causal", Beginnings(model.tokenizer)
         self._tool_spec, self._role = config.tool_spec, config.role if self._trained else ""
+        if "action" in model.tokenizer.markers:  # A pretrained model reads words that it was never trained on.
+            self._taught = config.directives
         self._block_size = self._decoding.block_size or min(config.block_sizes, default=1)
         self._renderer = renderer_for(model.tokenizer, config, prompter)
         aligned = model.backbone.convention.attention == "block-causal"

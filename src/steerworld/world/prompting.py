@@ -31,7 +31,12 @@ _COMPARED = 500
 
 
 def _told(turn: Turn, facts: bool) -> str:
-    return f"Action: {turn.action}" + (f"\nFacts: {turn.facts}" if facts and turn.facts else "")
+    parts = (("Facts", facts and turn.facts), ("Directives, which you must obey", turn.steering))
+    return f"Action: {turn.action}" + "".join(f"\n{name}: {text}" for name, text in parts if text)
+
+
+def turn_of(query: Query) -> Turn:
+    return Turn(action=query.action, facts=query.facts, steering=query.steering)
 
 
 def world_dialogue(spec: Spec, opening: str, turns: Sequence[Turn], *, facts: bool) -> Dialogue:
@@ -94,7 +99,7 @@ class Prompter:
 
     def dialogue(self, query: Query) -> Dialogue:
         """The state is shown whole only where no ledger gives facts from it."""
-        turns = [*query.history, Turn(action=query.action, facts=query.facts)]
+        turns = [*query.history, turn_of(query)]
         whole = self._facts and not any(turn.facts for turn in turns)
         spec = query.spec if whole else replace(query.spec, state=None)
         dialogue = world_dialogue(spec, query.opening, turns, facts=self._facts)

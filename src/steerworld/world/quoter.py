@@ -12,9 +12,9 @@ from dataclasses import replace
 
 from steerworld.core.calls import read_call
 from steerworld.core.types import Json, Turn
-from steerworld.core.values import Trail, field_of, is_number, nodes, parsed, parts, pattern_of
+from steerworld.core.values import Trail, field_of, is_number, name_of, nodes, parsed, parts, pattern_of
 from steerworld.data.spec.templates import TOKEN
-from steerworld.world.quoting import JSON_OPENINGS, STYLES, TEXT, dumped, expanded, name_of, quotable
+from steerworld.world.quoting import JSON_OPENINGS, STYLES, TEXT, dumped, expanded, quotable
 
 _KEY = re.compile(r"[\w-]+")
 _USUAL = 0.3
@@ -61,7 +61,7 @@ class Quoter:
         for turn in dict.fromkeys(turns):
             sources, value = _Sources(turn.action, turn.facts if facts else ""), parsed(turn.observation)
             if isinstance(value, dict | list):
-                found = [(at, sources.holding(node)) for at, node in _parts(sources, value)]
+                found = [(at, sources.holding(node)) for at, node in _parts(sources, value) if node is not None]
             else:
                 found = [(at, sources.holding_word(word[0])) for at, word in _words(turn.observation)]
             for at, places in found:

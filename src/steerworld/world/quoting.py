@@ -9,7 +9,7 @@ import re
 
 from steerworld.core.calls import read_call
 from steerworld.core.types import Json
-from steerworld.core.values import ABSENT, Trail, parsed, part_at
+from steerworld.core.values import ABSENT, name_of, parsed, part_at
 from steerworld.data.spec.templates import as_text
 
 STYLES: dict[str, Json] = {
@@ -36,10 +36,6 @@ def dumped(value: Json) -> str:
 def quotable(action: str, facts: str) -> dict[str, Json]:
     known = parsed(facts)
     return {"args": read_call(action)[1] or {}} | (known if isinstance(known, dict) else {})
-
-
-def name_of(trail: Trail) -> str:
-    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in trail)[1:]
 
 
 def _looked_up(name: str, scope: dict[str, Json]) -> Json:

@@ -12,7 +12,7 @@ from steerworld.models.dialogue import Dialogue
 from steerworld.models.prompts import render_spec, spec_parts
 from steerworld.models.tokenizer import Tokenizer
 from steerworld.models.windows import Exchange, Tokens, Window, windows
-from steerworld.world.prompting import Prompter, WorldView, world_dialogue
+from steerworld.world.prompting import Prompter, WorldView, turn_of, world_dialogue
 
 Objective = Literal["diffusion", "autoregressive"]
 Role = Literal["environment", "customer"]
@@ -43,6 +43,10 @@ class WorldConfig:
     tool_spec: str = ""
     """The path of the spec file that its facts came from."""
     quotes: bool = False
+    directives: tuple[str, ...] = ()
+    """The kinds that it was taught."""
+    steer_rate: float = 0.0
+    directive_dropout: float = 0.0
 
 
 def _shown(spec: Spec, view: WorldView, facts: bool, tool_spec: str) -> Spec:
@@ -62,6 +66,7 @@ def texts_shown(
     yield opening
     for turn in turns:
         yield from (turn.action, turn.facts if facts else "", turn.observation)
+        yield from filter(None, [turn.steering])
 
 
 class MarkedRenderer:
@@ -70,19 +75,20 @@ class MarkedRenderer:
     def __init__(self, tokenizer: Tokenizer, config: WorldConfig) -> None:
         self._tokenizer, self._config = tokenizer, config
 
-    def _lead(self, action: str, facts: str) -> Tokens:
-        encode, markers = self._tokenizer.encode, self._tokenizer.markers
-        shown = (markers["facts"], *encode(facts)) if self._config.facts else ()
+    def _lead(self, turn: Turn | Query) -> Tokens:
+        encode, markers, action = self._tokenizer.encode, self._tokenizer.markers, turn.action
+        shown = (markers["facts"], *encode(turn.facts)) if self._config.facts else ()
         # Facts can run to thousands of tokens, after which a small model has lost sight of the tool.
         again = (markers["action"], *encode(read_call(action)[0])) if self._config.tool_spec else ()
-        return (markers["action"], *encode(action), *shown, *again, markers["observation"])
+        told = (markers["directives"], *encode(turn.steering)) if turn.steering else ()
+        return (markers["action"], *encode(action), *shown, *again, *told, markers["observation"])
 
     def _exchanges(self, opening: str, turns: Sequence[Turn]) -> list[Exchange]:
         encode, end = self._tokenizer.encode, self._tokenizer.end
         exchanges = [Exchange((self._tokenizer.markers["observation"], *encode(opening), end))]
         for turn in turns:
             answer = (*encode(turn.observation), end)[: self._config.max_tokens]
-            exchanges.append(Exchange(self._lead(turn.action, turn.facts), answer))
+            exchanges.append(Exchange(self._lead(turn), answer))
         return exchanges
 
     def _windows(self, spec: Spec, exchanges: list[Exchange]) -> list[Window]:
@@ -98,7 +104,7 @@ class MarkedRenderer:
 
     def prompt(self, query: Query) -> Tokens:
         past = [] if self._config.history == 0 else self._exchanges(query.opening, query.history)
-        return tuple(self._windows(query.spec, [*past, Exchange(self._lead(query.action, query.facts))])[-1].tokens)
+        return tuple(self._windows(query.spec, [*past, Exchange(self._lead(query))])[-1].tokens)
 
 
 class ChatRenderer:
@@ -136,7 +142,7 @@ class ChatRenderer:
             dialogue = self._prompter.dialogue(query)
         else:
             past = () if self._config.history == 0 else query.history
-            dialogue = self._dialogue(query.spec, query.opening, [*past, Turn(action=query.action, facts=query.facts)])
+            dialogue = self._dialogue(query.spec, query.opening, [*past, turn_of(query)])
         return self._transcript(dialogue).prompt(len(dialogue.rounds) - 1)
 
 

@@ -6,18 +6,37 @@ from dataclasses import dataclass, field, replace
 
 from steerworld.checks.domains import Checks, is_customers, judge, open_ledger
 from steerworld.checks.ledger import Ledger
+from steerworld.checks.steering.obedience import has_kind, take
+from steerworld.checks.steering.objections import objection
+from steerworld.checks.steering.schedule import Objection, Plan, Schedule, Steps
+from steerworld.checks.steering.starts import planned
 from steerworld.checks.tools.binding import bound
 from steerworld.checks.tools.ledger import ToolLedger
 from steerworld.checks.tools.rules import beginning_for
 from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.calls import is_call
-from steerworld.core.errors import require
+from steerworld.core.directives import STATES
+from steerworld.core.errors import require, unknown
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Actor, Environment, World, require_answers, require_role
 from steerworld.core.records import check_types, require_range, to_plain
 from steerworld.core.seeds import derive_seed
-from steerworld.core.types import EpisodeKey, Feedback, Json, Prediction, Query, Review, Status, Task, Turn, Verdict
+from steerworld.core.types import (
+    Directive,
+    EpisodeKey,
+    Feedback,
+    Json,
+    Prediction,
+    Query,
+    Review,
+    Status,
+    Task,
+    Turn,
+    Verdict,
+)
+from steerworld.data.mixes import Mix
 from steerworld.world.customers import Script, customer_spec
+from steerworld.world.steering import require_takes, steered
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +63,7 @@ class _Session:
     talk: tuple[Turn, ...] = ()
     """The customer's history. It never sees the calls, and the world never sees this."""
     talk_key: EpisodeKey = field(default_factory=EpisodeKey)
+    schedule: Schedule = field(default_factory=lambda: Schedule(Plan()))
 
 
 @dataclass
@@ -59,6 +79,7 @@ class _Attempt:
     first: tuple[Verdict, ...] | None = None
     failures: list[Verdict] = field(default_factory=list)
     error: str = ""
+    due: Steps = field(default_factory=Steps)
 
 
 class Simulator(Environment):
@@ -81,6 +102,7 @@ class Simulator(Environment):
     ) -> None:
         require_role(source, Environment)
         require_role(world, World)
+        require(source._mix is None, "A simulator never steps its source; steer the simulator itself.")
         require(
             world._role != "customer", "This world plays a customer; give it as the customer, beside another world."
         )
@@ -107,12 +129,38 @@ class Simulator(Environment):
     def expert(self) -> Actor:
         return self._source.expert()
 
+    def _under(self, mix: Mix | None) -> "Simulator":
+        for directive in mix.directives if mix else ():
+            self._require_possible(directive)
+        twin = copy.copy(self)
+        twin._mix = mix
+        return twin
+
+    def _require_possible(self, directive: Directive) -> None:
+        require_takes(self._world, directive)
+        if directive.tool and self._toolbox and directive.tool not in self._toolbox.spec.tools:
+            raise unknown("tool", directive.tool, self._toolbox.spec.tools)
+
+    def _drawn(self, task: Task, seed: int) -> Task:
+        return task if task._plan or not self._mix else planned(self._bound(task), self._mix.draw(seed), seed)
+
+    def _steer(self, session: _Session, directive: Directive) -> None:
+        require(directive.kind not in STATES, f"{directive.kind} changes the start; give it before the episode begins.")
+        self._require_possible(directive)
+        session.schedule.add(directive)
+
     def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[_Session, Feedback]]:
-        pairs = zip(map(self._bound, tasks), seeds, strict=True)
-        return [(_Session(task, seed, open_ledger(task)), Feedback(observation=task.opening)) for task, seed in pairs]
+        starts = []
+        for given, seed in zip(tasks, seeds, strict=True):
+            task = self._drawn(self._bound(given), seed)
+            plan = task._plan or Plan()
+            session = _Session(task, seed, open_ledger(task), schedule=Schedule(plan))
+            starts.append((session, Feedback(observation=task.opening, refusals=plan.refusals)))
+        return starts
 
     def clone(self, session: _Session) -> _Session:
-        return replace(session, ledger=copy.deepcopy(session.ledger), key=EpisodeKey(), talk_key=EpisodeKey())
+        ledger, schedule = copy.deepcopy(session.ledger), session.schedule.copy()
+        return replace(session, ledger=ledger, schedule=schedule, key=EpisodeKey(), talk_key=EpisodeKey())
 
     def step(self, sessions: Sequence[_Session], actions: Sequence[str]) -> list[Feedback]:
         settings = self._settings
@@ -127,10 +175,21 @@ class Simulator(Environment):
             for number in range(settings.resamples)
         ]
         self._try(again, "resampled")
-        return [self._conclude(attempt) for attempt in attempts]
+        return [replace(self._conclude(one), **one.due._asdict()) for one in attempts]
 
     def _attempt(self, session: _Session, action: str) -> _Attempt:
-        task, ledger, query = session.task, session.ledger, self._query(session, action)
+        def against(directive: Directive) -> Objection | None:
+            if is_customers(session.task, action):
+                return Objection("the customer answers this", contradicts=False)
+            return objection(directive, session.ledger, action)
+
+        due = session.schedule.advance(action, against)
+        query = steered(self._query(session, action), self._world, due.directives)
+        failing = has_kind(due.directives, "error")
+        return replace(_Attempt(session, query, self._world) if failing else self._routed(session, query), due=due)
+
+    def _routed(self, session: _Session, query: Query) -> _Attempt:
+        task, ledger, action = session.task, session.ledger, query.action
         if is_customers(task, action):
             seed = derive_seed("customer", session.seed, len(session.talk))
             told = replace(query, spec=customer_spec(task), history=session.talk, seed=seed, key=session.talk_key)
@@ -171,7 +230,7 @@ class Simulator(Environment):
             if prediction.error:
                 attempt.error = prediction.error
                 continue
-            verdicts = judge(attempt.session.ledger, query.action, prediction, checks)
+            verdicts = judge(attempt.session.ledger, query.action, prediction, checks, attempt.due.directives)
             attempt.text, attempt.failures = prediction.text, [v for v in verdicts if v.result == "fail"]
             attempt.first = verdicts if attempt.first is None else attempt.first
             if not attempt.failures:
@@ -186,8 +245,9 @@ class Simulator(Environment):
             return Feedback(observation="", outcome="rejected", review=review)
         if attempt.status == "invalid":
             return Feedback(observation=attempt.text, review=review)
-        turn = Turn(action=attempt.query.action, facts=attempt.query.facts, observation=attempt.text)
-        session.ledger.record(turn.observation, turn.action)
+        query = attempt.query
+        turn = Turn(action=query.action, facts=query.facts, observation=attempt.text, steering=query.steering)
+        take(session.ledger, turn.action, turn.observation, attempt.due.directives)
         if is_customers(session.task, turn.action):
             session.talk += (turn,)
         else:
@@ -205,9 +265,9 @@ def _repair(attempt: _Attempt) -> Query | None:
     if world is None or not attempt.failures:
         return None
     if world._continues and isinstance(ledger, ToolLedger) and is_call(query.action):
-        beginning = beginning_for(ledger.ask(query.action))
+        beginning = "Error" if has_kind(attempt.due.directives, "error") else beginning_for(ledger.ask(query.action))
         if not query._beginning and not attempt.text.startswith(beginning):
-            attempt.query = replace(query, _beginning=beginning)
+            attempt.query = replace(query, _beginning=beginning, template=())
             return attempt.query
     span = next((verdict.span for verdict in attempt.failures if verdict.span), None)
-    return replace(query, draft=attempt.text, hole=span, _beginning="") if span and world.infills else None
+    return replace(query, draft=attempt.text, hole=span, template=(), _beginning="") if span and world.infills else None

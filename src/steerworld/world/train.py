@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from steerworld.checks.domains import SEEN_LEDGERS, turns_with_facts, with_seen_facts
+from steerworld.checks.ledger import Ledger
+from steerworld.checks.steering.deriving import derived
 from steerworld.core.calls import TOOLS
 from steerworld.core.errors import require
 from steerworld.core.records import require_range
-from steerworld.core.types import Json, Outcome, Spec, Turn
+from steerworld.core.seeds import keyed_random
+from steerworld.core.types import Directive, Episode, Json, Outcome, Spec, Step, Turn
 from steerworld.data.sources import Weighted
 from steerworld.models.backbone import Convention
 from steerworld.models.store import Model, new_model
@@ -57,13 +60,19 @@ class WorldSettings(SupervisedSettings):
     role: Role = "environment"
     quotes: bool = True
     """With a spec of tools, learn to copy a value of the call or its facts by naming it."""
+    steerable: bool | None = None
+    """Learn to obey directives. By default, only if the episodes were played under some."""
+    steer_rate: float = 0.15
+    """The share of ordinary steps that are given a true pin, ending, length or page size."""
+    directive_dropout: float = 0.1
+    """The share of faults whose directive is dropped."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not self.seen_facts or self.view == "agent", "seen_facts is for the agent's view; set view to agent.")
         require_range(self, 0, "history")
         require_range(self, 2, "max_tokens")
-        require_range(self, 0, "whole_rate", "pin_rate", "relabel_rate", most=1)
+        require_range(self, 0, "whole_rate", "pin_rate", "relabel_rate", "steer_rate", "directive_dropout", most=1)
         fits = bool(self.block_sizes) and all(0 < size <= self.context for size in self.block_sizes)
         require(
             fits, f"block_sizes {list(self.block_sizes)} must be from 1 to the context, {self.context}; change either."
@@ -81,6 +90,8 @@ class Log(NamedTuple):
     domain: str = ""
     known: int = 0
     """How many of the first turns are only history, since another log teaches them."""
+    kinds: frozenset[str] = frozenset()
+    """Of the directives in its turns."""
 
     def written(self, seen_facts: str, endings: bool, quoter: Quoter | None = None) -> list[Turn]:
         """The turns as a world with those parts of its config is to read and write them."""
@@ -94,11 +105,21 @@ class Log(NamedTuple):
         ]
 
 
-def read_logs(episodes: Sequence[Weighted]) -> list[Log]:
-    return [
-        Log(e.task.spec, e.task.opening, turns_with_facts(e), weight, e.outcome, e.task.domain)
-        for e, weight in episodes
-    ]
+def _log(episode: Episode, weight: float, how: WorldSettings | WorldConfig | None, rng: random.Random) -> Log:
+    task, kinds = episode.task, set[str]()
+
+    def tell(ledger: Ledger, step: Step) -> Sequence[Directive]:
+        told = derived(ledger, step, rng, rate=how.steer_rate, dropout=how.directive_dropout) if how else ()
+        kinds.update(one.kind for one in told)
+        return told
+
+    turns = turns_with_facts(episode, tell)
+    return Log(task.spec, task.opening, turns, weight, episode.outcome, task.domain, kinds=frozenset(kinds))
+
+
+def read_logs(episodes: Sequence[Weighted], steering: WorldSettings | WorldConfig | None = None) -> list[Log]:
+    """With `steering`, their turns have directives at its rates."""
+    return [_log(*pair, steering, keyed_random("directives", number)) for number, pair in enumerate(episodes)]
 
 
 def _quoter(logs: Sequence[Log], quotes: bool, facts: bool) -> Quoter | None:
@@ -170,7 +191,9 @@ def new_world(
     longest = max(len(encode(turn.observation)) + 1 for turn in turns)
     if any(log.domain == TOOLS for log in logs):
         headers = (sum(len(encode(text)) for text in header_texts(log.spec, view, facts, tool_spec)) for log in logs)
-        leads = (len(encode(turn.action)) + facts * len(encode(turn.facts)) for turn in turns)
+        leads = (
+            len(encode(turn.action)) + facts * len(encode(turn.facts)) + len(encode(turn.steering)) for turn in turns
+        )
         settings = _fitted_to_calls(settings, headers, leads, 2 * longest)
     whole = min(longest, settings.max_tokens)
     shares = _block_shares(settings, model.backbone.convention, whole) if settings.objective == "diffusion" else {}
@@ -190,6 +213,9 @@ def new_world(
         role=settings.role,
         tool_spec=tool_spec,
         quotes=quotes,
+        directives=(taught := tuple(sorted({kind for log in logs for kind in log.kinds}))),
+        steer_rate=settings.steer_rate if taught else 0.0,
+        directive_dropout=settings.directive_dropout if taught else 0.0,
     )
     return WorldModel(model, config)
 
@@ -254,5 +280,6 @@ def fit_world(
     turns = (turn for log in logs for turn in log.written("", False, quoter))
     lengths = [len(world._model.tokenizer.encode(turn.observation)) + 1 for turn in turns]
     cut = sum(length > config.max_tokens for length in lengths)
-    counts = {"episodes": len(logs), "transitions": len(lengths), "distinct_sequences": len(windows)}
+    counts: dict[str, Json] = {"episodes": len(logs), "transitions": len(lengths), "distinct_sequences": len(windows)}
+    counts |= {"directives": list(config.directives)} if config.directives else {}
     return counts | {"cut_observations": cut, "view": world.view} | summary

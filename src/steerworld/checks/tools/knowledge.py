@@ -1,6 +1,7 @@
 """The records of one episode: what results have shown, what writes have done, and what is no longer known."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from steerworld.checks.tools.exchanges import Answer, Sight
 from steerworld.core.types import Json
@@ -9,6 +10,13 @@ from steerworld.data.spec.expressions import Scope, evaluate, items_of
 from steerworld.data.spec.model import Effect
 from steerworld.data.spec.selecting import Name, Record, State
 from steerworld.data.spec.templates import pieces
+
+
+class _Delayed(NamedTuple):
+    calls_left: int
+    effect: Effect
+    name: Name
+    scope: Scope
 
 
 @dataclass
@@ -20,11 +28,13 @@ class Knowledge:
     written: set[Name] = field(default_factory=set)
     worked: frozenset[tuple[Effect, bool]] = frozenset()
     """Each effect that was tried, with whether it could be worked out."""
+    delayed: tuple[_Delayed, ...] = ()
 
     def __deepcopy__(self, _: object) -> "Knowledge":
         """Tables and records are never changed in place, so they are shared."""
-        state = State(self.state.tables, dict(self.state.changed))
-        return Knowledge(state, self.closed, {n: set(some) for n, some in self.unknown.items()}, set(self.written))
+        state = replace(self.state, changed=dict(self.state.changed))
+        unknown = {name: set(some) for name, some in self.unknown.items()}
+        return replace(self, state=state, unknown=unknown, written=set(self.written))
 
     @property
     def sure(self) -> State:
@@ -34,15 +44,15 @@ class Knowledge:
             for name, fields in self.unknown.items()
             if fields and (record := self.state.get(*name)) is not None
         }
-        return State(self.state.tables, self.state.changed | stripped) if stripped else self.state
+        return replace(self.state, changed=self.state.changed | stripped) if stripped else self.state
 
     def exists(self, name: Name) -> bool | None:
         if self.state.get(*name) is not None:
             return True
         return False if self.closed or name in self.state.changed else None
 
-    def take(self, answer: Answer) -> None:
-        """For a call that succeeded."""
+    def take(self, answer: Answer) -> bool:
+        """For a call that succeeded. Tells whether an earlier call's effect took place after it."""
         asked = answer.asked
         for lookup, fields in asked.tool.unseen.items():
             covered = {_field_of(effect) for effect in asked.tool.effects if effect.record == lookup}
@@ -53,9 +63,16 @@ class Knowledge:
                 self.unknown.setdefault(name, set()).update(fields)
         for sight in answer.sights:
             self._see(sight, answer.picks(sight))
+        waiting = [one._replace(calls_left=one.calls_left - 1) for one in self.delayed]
         for effect in asked.tool.effects:
-            for name in asked.selections[effect.record].names:
-                self._apply(effect, name, answer.scope)
+            found = asked.selections[effect.record]
+            made = (name for name in found.missing if self.state.get(*name) is not None)
+            waiting += (_Delayed(effect.after, effect, name, answer.scope) for name in (*found.names, *made))
+        for _, effect, name, scope in (one for one in waiting if not one.calls_left):
+            self._apply(effect, name, scope)
+        fell_due = any(one.calls_left == 1 for one in self.delayed)
+        self.delayed = tuple(one for one in waiting if one.calls_left)
+        return fell_due
 
     def _see(self, sight: Sight, picks: dict[str, Json]) -> None:
         place, name = sight.place, sight.name

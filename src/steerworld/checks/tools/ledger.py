@@ -12,9 +12,10 @@ from steerworld.checks.tools.listings import Listings
 from steerworld.checks.tools.toolbox import NO_TOOLS, Toolbox
 from steerworld.core.calls import is_call, read_call
 from steerworld.core.types import Json, Outcome, Task
-from steerworld.core.values import ABSENT, pattern_of
+from steerworld.core.values import ABSENT
 from steerworld.data.spec.expressions import evaluate
 from steerworld.data.spec.model import ToolEntry
+from steerworld.data.spec.schemas import refusal_of
 from steerworld.data.spec.selecting import State, select
 from steerworld.data.spec.tables import Table
 
@@ -25,13 +26,20 @@ def _own_tables(state: Json) -> dict[str, Table]:
     return {n: rows for n, rows in tables if isinstance(rows, dict) and all(isinstance(r, dict) for r in rows.values())}
 
 
+def _start(task: Task, toolbox: Toolbox) -> State:
+    """A task's own `changes` are laid over the tables, record by record. None removes one."""
+    state = State(toolbox.tables, indexes=toolbox.indexes) if toolbox.closed else State(_own_tables(task.spec.state))
+    for table, rows in (task.changes or {}).items():
+        state.changed |= {(table, key): None if record is None else {**record} for key, record in rows.items()}
+    return state
+
+
 class ToolLedger(Ledger):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.toolbox: Toolbox = task._toolbox or NO_TOOLS
         self.instruction, self._offered = task.customer, {tool.name for tool in task.spec.tools}
-        tables = self.toolbox.tables if self.toolbox.closed else _own_tables(task.spec.state)
-        self.known, self.listings = Knowledge(State(tables), self.toolbox.closed), Listings()
+        self.known, self.listings = Knowledge(_start(task, self.toolbox), self.toolbox.closed), Listings()
         self.conversation = [task.opening]
         self._progress, self._ended = Progress(), False
         self._goal = read_goal(task, self.toolbox)
@@ -91,14 +99,8 @@ class ToolLedger(Ledger):
 
     def refusal(self, action: str) -> str:
         """The answer to a call that breaks its tool's input schema, and empty for any other."""
-        (name, args), tools = read_call(action), self.toolbox.spec.tools
-        if args is None:
-            return 'Error: a call is a JSON object with a "name" and an object of "arguments".'
-        if tools and name not in tools and name not in self._offered:
-            return f"Error: there is no tool {name!r:.80}."
-        fault = self.toolbox.inputs[name].fault(args) if name in self.toolbox.inputs else None
-        place = f" at {pattern_of(fault.trail)}" if fault and fault.trail else ""
-        return f"Error: invalid arguments for {name}{place}: {fault.reason}." if fault else ""
+        tools = self.toolbox.spec.tools
+        return refusal_of(*read_call(action), {*tools, *self._offered} if tools else None, self.toolbox.inputs)
 
     def record(self, observation: str, action: str = "", failed: bool = False) -> None:
         if not is_call(action):
@@ -110,9 +112,20 @@ class ToolLedger(Ledger):
         if not answer.failed:
             if answer.asked.tool.kind == "write":
                 self._progress.add(answer, self.known.state)
-            self.known.take(answer)
             self.listings.take(answer)
+            if self.known.take(answer):
+                self.listings = Listings()
             self._ended = answer.asked.tool.ends
+
+    def suppose(self, action: str) -> None:
+        """Takes the call as granted, with only what the spec says that it sets, since there is no result."""
+        asked, self._last = self.ask(action), None
+        for place in (one for one in asked.tool.shows if not one.new):
+            echoed = {name: evaluate(one, asked.sure) for name, one in place.echoes.items()}
+            for name in (n for found in asked.selections.values() for n in found.names if n[0] == place.table):
+                record = (self.known.state.get(*name) or {}) | {k: v for k, v in echoed.items() if v is not ABSENT}
+                self.known.state.changed[name] = None if place.removed else record
+        self.known.take(Answer(asked, ""))
 
     def goal_met(self) -> bool:
         return self._goal is not None and self._goal.is_met(self._progress, self.known.state)

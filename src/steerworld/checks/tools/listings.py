@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from steerworld.checks.tools.exchanges import Answer, Asked
 from steerworld.checks.tools.findings import Finding, settled
 from steerworld.checks.tools.knowledge import Knowledge
+from steerworld.core.directives import error_kind
 from steerworld.core.types import Json
-from steerworld.core.values import ABSENT, Trail, is_number, leaves, matching, nodes, same
+from steerworld.core.values import ABSENT, Trail, first_list, is_number, leaves, matching, same
 from steerworld.data.spec.selecting import Name
 
 
@@ -28,8 +29,8 @@ def _items(answer: Answer) -> list[tuple[Trail, Name]]:
     """The records of a page; where the spec knows of none, the items of its first list."""
     if answer.asked.tool.shows:
         return [(sight.trail, sight.name) for sight in answer.sights]
-    trail, listed = next(((t, node) for t, node in nodes(answer.value) if isinstance(node, list)), ((), []))
-    return [((*trail, number), ("", _text(item))) for number, item in enumerate(listed)]
+    trail, listed = first_list(answer.value)
+    return [((*trail, number), ("", _text(item))) for number, item in enumerate(listed or ())]
 
 
 @dataclass
@@ -38,11 +39,17 @@ class _Walk:
     onward: list[Json] = field(default_factory=lambda: [1])
     """The values that would ask for the next page of a walk that has missed none."""
 
+    by_cursor: bool = False
+
     def continues(self, page: dict[str, Json]) -> bool:
         return not self.pages if not page else any(value in self.onward for value in page.values())
 
     def others(self, page: dict[str, Json]) -> set[Name]:
         return {name for key, names in self.pages.items() if key != _page_key(page) for name in names}
+
+
+def _has_cursor(page: dict[str, Json]) -> bool:
+    return any(isinstance(value, str) and not value.isdigit() for value in page.values())
 
 
 def _page_key(page: dict[str, Json]) -> str:
@@ -57,7 +64,10 @@ class Listings:
 
     def _walk(self, asked: Asked) -> tuple[_Walk, dict[str, Json]]:
         listing, page = _parted(asked)
-        return self._walks.get(listing, _Walk()), page
+        walk = self._walks.get(listing, _Walk())
+        # A cursor may be any key, so pages that do not follow one another may well overlap.
+        by_cursor = walk.by_cursor or _has_cursor(page)
+        return _Walk() if by_cursor and not walk.continues(page) else walk, page
 
     def on_other_pages(self, asked: Asked) -> set[Name]:
         walk, page = self._walk(asked)
@@ -75,16 +85,22 @@ class Listings:
             numbers = [value for value in page.values() if is_number(value)]
             cursors = [leaf for _, leaf in leaves(answer.value) if isinstance(leaf, str)]
             following = [n + step for n in numbers for step in (1, len(names))] if page else [2, len(names)]
-            walk.onward = [*following, *cursors] if walk.continues(page) else []
+            more = [value for _, value in matching(answer.value, asked.tool.paging.more)]
+            cursor = [value for value in more if value and isinstance(value, str)]
+            walk.onward = cursor or ([*following, *cursors] if walk.continues(page) and all(more) else [])
+            walk.by_cursor = walk.by_cursor or bool(cursor) or _has_cursor(page)
             walk.pages[_page_key(page)] = names
             self._walks[_parted(asked)[0]] = walk
+
+    def forget(self, *, walks: bool) -> None:
+        self._answers, self._walks = {}, {} if walks else self._walks
 
     def repeated_read(self, answer: Answer) -> list[Finding]:
         asked = answer.asked
         before = self._answers.get(_text([asked.name, asked.args]))
         if before is None or not asked.tool.steady:
             return []
-        if answer.failed and not answer.asked.tool.select:
+        if answer.failed and (not answer.asked.tool.select or error_kind(answer.text)):
             return [Finding("repeated_read", "unknown")]
         if before == answer.text or (answer.value is not ABSENT and same(Answer(asked, before).value, answer.value)):
             return [Finding("repeated_read", "pass")]

@@ -48,6 +48,13 @@ def _error_finding(answer: Answer, claimed: list[Rule]) -> Finding:
     )
 
 
+def hindrance(asked: Asked) -> str:
+    """Why the call is known not to succeed, if it is."""
+    broken = (f"it breaks the rule {rule.name}" for rule in asked.tool.requires if _holds(rule, asked.sure) is False)
+    missing = (f"there is no {key:.60} among the {table}" for table, key in asked.missing)
+    return next((f"the call cannot succeed, as {reason}" for some in (missing, broken) for reason in some), "")
+
+
 def beginning_for(asked: Asked) -> str:
     """How a repair is to begin: as an error if the call cannot succeed, and otherwise as its tool's successes do.
 

@@ -10,6 +10,7 @@ from steerworld.core.protocols import World
 from steerworld.data.spec.files import absolute, read_spec
 from steerworld.data.spec.model import ToolSpec
 from steerworld.data.spec.schemas import Validator
+from steerworld.data.spec.selecting import State
 from steerworld.data.spec.tables import load_tables, require_field
 
 
@@ -17,6 +18,7 @@ class Toolbox:
     def __init__(self, spec: ToolSpec, path: str = "") -> None:
         self.spec, self.path, self.tables = spec, path, load_tables(spec)
         self._require_fields()
+        self.indexes = State(self.tables).indexes
         self.inputs = {
             name: Validator(tool.input, f"tools.{name}.input")
             for name, tool in spec.tools.items()

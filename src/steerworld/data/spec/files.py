@@ -74,15 +74,19 @@ for _kind, _pattern, _firsts in (
         _side.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z", re.ASCII), _firsts)
 
 
-def read_plain(path: PathLike) -> dict[str, Json]:
+def read_yaml(path: PathLike) -> Json:
     text = read_text(path).rstrip("\x1a")
-    require(len(text) <= _LARGEST, f"{path} is past the limit of {_LARGEST >> 20} MB; check that it is the spec.")
+    require(len(text) <= _LARGEST, f"{path} is past the limit of {_LARGEST >> 20} MB; check that it is the right file.")
     try:
-        value = yaml.load(text, _Loader)
+        return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "a control character"
         line = f", line {mark.line + 1}" if mark else ""
         raise SteerworldError(f"{path}{line} is not valid YAML ({problem}); correct it.") from error
+
+
+def read_plain(path: PathLike) -> dict[str, Json]:
+    value = read_yaml(path)
     require(isinstance(value, dict), f"{path} is not a spec; make one with `steerworld spec infer`.")
     version = value.pop("version", _VERSION)
     require(is_number(version), f"{path} has no valid version; write `version: {_VERSION}`.")

@@ -52,6 +52,7 @@ class Selector(Filter):
     optional: bool = False
     """Whether the call can succeed though the lookup finds nothing."""
     join: Filter | None = None
+    order_by: str = ""
     limit: int = 100
 
 
@@ -100,6 +101,8 @@ class Effect:
     set: str = ""
     to: Expression = ""
     remove: str = ""
+    after: int = 0
+    """How many more calls succeed before it takes place."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,5 +141,7 @@ class ToolSpec:
     tables: tuple[str, ...] = ()
     redact: Level = "secrets"
     stop: str = STOP
+    decline: Json = None
+    """The goal of an agent that turns a request down, beyond changing nothing more."""
     records: dict[str, RecordType] = field(default_factory=dict)
     tools: dict[str, ToolEntry] = field(default_factory=dict)

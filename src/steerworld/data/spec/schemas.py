@@ -1,11 +1,11 @@
 """JSON Schemas: inferred by genson, and checked by jsonschema."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Json
-from steerworld.core.values import Trail, is_identifier
+from steerworld.core.values import Trail, is_identifier, pattern_of
 
 _MAP = "\0"
 
@@ -73,6 +73,17 @@ class Validator:
             return None
         message = error.message if len(error.message) <= 160 else f"{error.message[:60]} ... {error.message[-90:]}"
         return Fault(tuple(error.absolute_path), message)
+
+
+def refusal_of(name: str, arguments: Json, known: Collection[str] | None, inputs: Mapping[str, Validator]) -> str:
+    """The answer to a call that is broken, unknown or against its input schema, and empty for any other."""
+    if arguments is None:
+        return 'Error: a call is a JSON object with a "name" and an object of "arguments".'
+    if known is not None and name not in known:
+        return f"Error: there is no tool {name!r:.80}."
+    fault = inputs[name].fault(arguments) if name in inputs else None
+    place = f" at {pattern_of(fault.trail)}" if fault and fault.trail else ""
+    return f"Error: invalid arguments for {name}{place}: {fault.reason}." if fault else ""
 
 
 def is_schema(schema: Json) -> bool:

@@ -1,10 +1,10 @@
 """Runs a tool's selectors over records."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from steerworld.core.types import Json
-from steerworld.core.values import ABSENT, key_of, part_at, same
+from steerworld.core.values import ABSENT, is_number, key_of, part_at, same
 from steerworld.data.spec.expressions import Scope, evaluate, items_of
 from steerworld.data.spec.model import Filter, Selector
 from steerworld.data.spec.tables import Table
@@ -20,6 +20,8 @@ class State:
 
     tables: Mapping[str, Table]
     changed: dict[Name, Record | None] = field(default_factory=dict)
+    indexes: dict[tuple[str, str], "_Index"] = field(default_factory=dict)
+    """Of the tables, and shared as they are."""
 
     def get(self, table: str, key: str | None) -> Record | None:
         return self.changed.get((table, key or ""), self.tables.get(table, {}).get(key or ""))
@@ -28,6 +30,25 @@ class State:
         changed = {key: record for (name, key), record in self.changed.items() if name == table}
         rows = self.tables.get(table, {})
         return ((key, record) for key, record in (rows | changed if changed else rows).items() if record is not None)
+
+    def rows_with(self, table: str, name: str, text: str) -> Iterator[tuple[str, Record]]:
+        """Those of `rows`, in their order, whose field may hold that text."""
+        if (table, name) not in self.indexes:
+            self.indexes[table, name] = _Index(self.tables.get(table, {}), name)
+        index, changed = self.indexes[table, name], [key for one, key in self.changed if one == table]
+        keys = dict.fromkeys([*index.keys.get(text, ()), *index.keys.get(None, ()), *changed])
+        ordered = sorted(keys, key=lambda key: index.places.get(key, len(index.places)))
+        return ((key, record) for key in ordered if (record := self.get(table, key)) is not None)
+
+
+class _Index:
+    def __init__(self, table: Table, name: str) -> None:
+        self.places = {key: place for place, key in enumerate(table)}
+        self.keys: dict[str | None, list[str]] = {}
+        """Under None are the records that lack the field, which a `pick` may yet give them."""
+        for key, record in table.items():
+            if name not in record or isinstance(record[name], str):
+                self.keys.setdefault(record.get(name), []).append(key)
 
 
 @dataclass
@@ -64,7 +85,8 @@ def _filtered(part: Filter, state: State, scope: Scope) -> Iterator[tuple[str, R
     picks = {name: evaluate(one, scope) for name, one in part.pick.items()}
     given = ((tuple(path.split(".")), evaluate(one, scope)) for path, one in part.where.items())
     wanted = [(trail, value) for trail, value in given if value is not ABSENT and value is not None]
-    for key, record in state.rows(part.table):
+    texts = [(trail[0], value) for trail, value in wanted if len(trail) == 1 and isinstance(value, str)]
+    for key, record in state.rows_with(part.table, *texts[0]) if texts else state.rows(part.table):
         if any(trail[0] in record and not same(part_at(record, trail), value) for trail, value in wanted):
             continue
         row = picked(record, picks)
@@ -74,9 +96,17 @@ def _filtered(part: Filter, state: State, scope: Scope) -> Iterator[tuple[str, R
             yield key, row
 
 
+def _rank(value: Json) -> tuple[bool, float, str]:
+    """Numbers come before all else, which goes by its text."""
+    return (False, value, "") if is_number(value) else (True, 0, str(value))
+
+
 def _search(selector: Selector, state: State, scope: Scope, found: Selection, skip: set[Name]) -> Json:
     rows: list[Json] = []
-    for key, row in _filtered(selector, state, scope):
+    matches: Iterable[tuple[str, Record]] = _filtered(selector, state, scope)
+    if selector.order_by:
+        matches = sorted(matches, key=lambda pair: _rank(pair[1].get(selector.order_by)))
+    for key, row in matches:
         first, left, join = (selector.table, key), _projected(selector, key, row, scope), selector.join
         inner = {**scope, "left": row}
         pairs = _filtered(join, state, inner) if join else ()

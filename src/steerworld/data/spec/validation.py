@@ -87,6 +87,7 @@ def _tool(where: str, tool: ToolEntry, spec: ToolSpec) -> None:
     for effect in tool.effects:
         whole = bool(effect.set) == bool(effect.to) != bool(effect.remove)
         require(whole, f"{where}.effects: an effect has `set` and `to`, or else `remove`; correct it.")
+        require(effect.after >= 0, f"{where}.effects: after is {effect.after}; give a value that is at least 0.")
         inner = [*after, "old", *(["item", "index"] if effect.each else [])]
         _expressions(f"{where}.effects", [effect.each], after)
         _expressions(f"{where}.effects", [effect.when, effect.to, *pieces(effect.set or effect.remove)[1]], inner)

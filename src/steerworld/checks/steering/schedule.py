@@ -1,0 +1,68 @@
+"""Which of an episode's directives hold at each of its steps."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from steerworld.core.calls import read_call
+from steerworld.core.seeds import keyed_random
+from steerworld.core.types import Directive
+
+
+class Plan(NamedTuple):
+    """What was drawn for a task. Episodes with one plan meet chance alike, so that a group compares only its agents."""
+
+    directives: tuple[Directive, ...] = ()
+    seed: int = 0
+    refusals: tuple[str, ...] = ()
+    """Of changes to the start."""
+
+
+class Objection(NamedTuple):
+    reason: str
+    contradicts: bool = True
+    """If not, the directive merely has no bearing on the step."""
+
+
+class Steps(NamedTuple):
+    directives: tuple[Directive, ...] = ()
+    refusals: tuple[str, ...] = ()
+
+
+def refusal(directive: Directive, reason: str) -> str:
+    return f"{directive.kind} is refused: {reason}"
+
+
+@dataclass
+class Schedule:
+    plan: Plan
+    step: int = 0
+    used: Counter[int] = field(default_factory=Counter)
+    extra: tuple[Directive, ...] = ()
+    """Those that were added during the episode."""
+
+    def copy(self) -> "Schedule":
+        return replace(self, used=self.used.copy())
+
+    def add(self, directive: Directive) -> None:
+        """One with no scope of its own is for the next step."""
+        scoped = directive.step or directive.tool or directive.times or directive.rate < 1
+        self.extra += (directive if scoped else replace(directive, step=self.step + 1),)
+
+    def advance(self, action: str, objection: Callable[[Directive], Objection | None]) -> Steps:
+        """Of two of a kind the later holds, but pins add up. An error leaves no room for any other."""
+        self.step += 1
+        tool, holding, refusals = read_call(action)[0], dict[object, tuple[int, Directive]](), []
+        for number, one in enumerate((*self.plan.directives, *self.extra)):
+            if one.step not in (None, self.step) or one.tool not in ("", tool) or self.used[number] == one.times:
+                continue
+            if one.rate < 1 and keyed_random("steer", self.plan.seed, number, self.step).random() >= one.rate:
+                continue
+            if (against := objection(one)) is None:
+                holding[number if one.kind in ("pin", "text") else one.kind] = number, one
+            elif against.contradicts or one.step or one.tool:
+                refusals.append(refusal(one, against.reason))
+        chosen = [holding["error"]] if "error" in holding else list(holding.values())
+        self.used.update(number for number, _ in chosen)
+        return Steps(tuple(Directive(kind=one.kind, value=one.value) for _, one in chosen), tuple(refusals))

@@ -1,0 +1,159 @@
+"""The kinds of directive: what each takes, how it is typed on a line, and how a world is told of it."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable
+
+from steerworld.core.errors import SteerworldError, require, unknown
+from steerworld.core.records import from_plain, to_plain
+from steerworld.core.types import Directive, Json
+from steerworld.core.values import ABSENT, Trail, parsed, too_deep
+
+ERRORS = {
+    "timeout": ("Error: the request timed out. Try again.", r"timed?[ _-]?out|deadline exceeded"),
+    "rate_limit": ("Error: rate limit exceeded. Try again later.", r"rate[ _-]?limit|too many requests"),
+    "permission": ("Error: permission denied.", r"(?:permission|access)[ _-]?(?:denied|error)|forbidden"),
+}
+"""What is injected for each kind, and what tells it from other errors."""
+
+CUTS = ("empty", "partial", "length")
+FAULTS = ("error", *CUTS, "page_size")
+"""These can be done to a real environment too."""
+STATES = ("state", "near_miss", "missing", "infeasible")
+KINDS = (*FAULTS, "pin", "ending", "text", *STATES)
+
+LONGEST = 2000
+_SCOPE = re.compile(r"(step|tool|rate|times)=(.*)", re.DOTALL)
+_ERROR = re.compile(
+    r"\W{0,8}(?:error|exception|traceback|fail(?:ed|ure)|[\w.]{1,60}(?:error|exception):|(?:http )?[45]\d\d\b)"
+    r'|\s*\{[^{]*"error',
+    re.IGNORECASE,
+)
+_PATH = re.compile(r"(?:[^.\[\]]+|\[\d{1,6}\])(?:\.[^.\[\]]+|\[\d{1,6}\])*")
+_EXAMPLES = {
+    "pin": "fields and their values, such as `pin status=shipped`",
+    "state": "records and their new fields, such as `state orders.O1.status=shipped`",
+    "ending": "the text that the observation is to end with",
+    "text": "what the world is to be told",
+}
+
+
+def error_kind(text: str) -> str:
+    """Which of the errors that pass by themselves the text is, if any."""
+    if len(text) > 1000 or not _ERROR.match(text):
+        return ""
+    return next((kind for kind, (_, sign) in ERRORS.items() if re.search(sign, text, re.IGNORECASE)), "")
+
+
+def trail_of(path: str) -> Trail:
+    return tuple(int(index) if index else key for index, key in re.findall(r"\[(\d+)\]|([^.\[]+)", path))
+
+
+def _value(kind: str, value: Json) -> Json:
+    """With its default filled in."""
+    if kind == "error":
+        if (value := "timeout" if value is None else value) not in list(ERRORS):
+            raise unknown("error", str(value), ERRORS)
+    elif kind in ("partial", "page_size", "length"):
+        value = 1 if value is None and kind == "partial" else value
+        require(type(value) is int and value > 0, f"{kind} takes a whole number above 0, not {value!r:.60}.")
+    elif kind in _EXAMPLES:
+        require(_is_well_formed(kind, value), f"{kind} takes {_EXAMPLES[kind]}, not {value!r:.60}.")
+    else:
+        require(value is None, f"{kind} takes no value; leave {value!r:.60} out.")
+    return value
+
+
+def _is_well_formed(kind: str, value: Json) -> bool:
+    if kind in ("ending", "text"):
+        return isinstance(value, str) and bool(value.strip())
+    try:
+        if not isinstance(value, dict) or not value or too_deep(value) or parsed(json.dumps(value)) != value:
+            return False
+    except (TypeError, ValueError):
+        return False
+    if kind == "pin":
+        return all(map(_PATH.fullmatch, value))
+    tables = (rows for name, rows in value.items() if name != "goal")
+    return all(isinstance(rows, dict) and all(isinstance(r, dict | None) for r in rows.values()) for rows in tables)
+
+
+def _checked(directive: Directive) -> Directive:
+    kind = directive.kind.replace("-", "_")
+    if kind not in KINDS:
+        raise unknown("directive", kind, KINDS)
+    require(0 < directive.rate <= 1, f"rate is {directive.rate}; give a value above 0 and at most 1.")
+    for name, count in (("step", directive.step), ("times", directive.times)):
+        require(count is None or count > 0, f"{name} is {count}; give a value that is at least 1.")
+    require(
+        kind not in STATES or is_constant(directive), f"{kind} changes the start; leave step, tool, rate and times out."
+    )
+    value = _value(kind, directive.value)
+    require(kind == "state" or len(str(value)) <= LONGEST, f"That {kind} is past {LONGEST} characters; shorten it.")
+    return from_plain(Directive, to_plain(directive) | {"kind": kind, "value": value})
+
+
+def _literal(text: str) -> Json:
+    return text if (value := parsed(text)) is ABSENT else value
+
+
+def _assigned(kind: str, words: list[str]) -> Json:
+    found: dict[str, Json] = {}
+    for path, equals, text in (word.partition("=") for word in words):
+        table, *inner = path.split(".", 2)
+        require(bool(equals) and (kind == "pin" or bool(inner)), f"{kind} takes {_EXAMPLES[kind]}, not {path!r:.60}.")
+        if kind == "pin":
+            found[path] = _literal(text)
+        elif len(inner) == 1:
+            found.setdefault(table, {})[inner[0]] = _literal(text)
+        else:
+            rows = found.setdefault(table, {})
+            rows[inner[0]] = (rows[inner[0]] if isinstance(rows.get(inner[0]), dict) else {}) | {
+                inner[1]: _literal(text)
+            }
+    return found
+
+
+def _typed(line: str) -> Json:
+    require(len(line) <= 2 * LONGEST, f"A directive is past {2 * LONGEST} characters; shorten it.")
+    kind, *rest = line.split(maxsplit=1) or [""]
+    scope: dict[str, Json] = {}
+    body = "".join(rest).strip()
+    while body and (found := _SCOPE.fullmatch(body.split()[-1])):
+        scope[found[1]], body = found[2] if found[1] == "tool" else _literal(found[2]), body[: -len(found[0])].rstrip()
+    if kind not in ("pin", "state"):
+        return {"kind": kind, "value": body if kind in ("ending", "text") else _literal(body) if body else None} | scope
+    try:
+        return {"kind": kind, "value": _assigned(kind, shlex.split(body))} | scope
+    except ValueError as error:
+        raise SteerworldError(f"A quote in {line!r:.80} is not closed; close it.") from error
+
+
+def directive_of(given: Json) -> Directive:
+    """From a `Directive`, its keys and values, or a line such as `error timeout tool=get_order rate=0.3`."""
+    plain = _typed(given) if isinstance(given, str) else to_plain(given) if isinstance(given, Directive) else given
+    return _checked(from_plain(Directive, plain, "directive"))
+
+
+def is_constant(directive: Directive) -> bool:
+    """Whether it holds all through an episode."""
+    return directive == Directive(kind=directive.kind, value=directive.value)
+
+
+def _sentence(kind: str, value: Json) -> str:
+    if kind == "pin":
+        return " ".join(f"Give {path} the value {json.dumps(one, ensure_ascii=False)}." for path, one in value.items())
+    return {
+        "error": f"Answer with a {str(value).replace('_', ' ')} error.",
+        "empty": "List nothing.",
+        "partial": f"List only the first {value}.",
+        "page_size": f"Use pages of {value}.",
+        "length": f"Write at most {value} characters, listing less if need be.",
+        "ending": f"End with: {value}",
+    }.get(kind, str(value))
+
+
+def wording(directives: Iterable[Directive]) -> str:
+    """What a world reads. Stored worlds were trained on these very words."""
+    return "\n".join(_sentence(one.kind, one.value) for one in directives)

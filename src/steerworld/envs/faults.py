@@ -1,0 +1,131 @@
+"""Injects errors and cut results into any real environment, which supplies the rare cases that its logs lack."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from steerworld.checks.domains import is_customers
+from steerworld.checks.steering.schedule import Objection, Plan, Schedule, Steps
+from steerworld.core.directives import CUTS, ERRORS, FAULTS
+from steerworld.core.errors import require
+from steerworld.core.protocols import Actor, Environment, Session, require_answers
+from steerworld.core.types import Directive, Feedback, Task
+from steerworld.core.values import first_list, parsed, with_part
+from steerworld.data.mixes import Mix
+
+
+@dataclass
+class _Session:
+    inner: Session
+    task: Task
+    schedule: Schedule
+    actions: tuple[str, ...] | None
+
+
+def _cut(directive: Directive, text: str) -> str | None:
+    """The result with its first list cut short, or None if that would withhold nothing or not be enough."""
+    value = parsed(text)
+    trail, items = first_list(value)
+    counts = {"empty": [0], "partial": [directive.value]}.get(directive.kind, range(len(items or ()))[::-1])
+    cuts = (
+        json.dumps(with_part(value, trail, items[:n]), ensure_ascii=False) for n in counts if items and n < len(items)
+    )
+    if directive.kind == "length":
+        return None if len(text) <= directive.value else next((c for c in cuts if len(c) <= directive.value), None)
+    return next(cuts, None)
+
+
+class Faulty(Environment):
+    """An action that meets an error never reaches the environment. A cut changes only what the agent is shown."""
+
+    def __init__(self, inner: Environment, mix: Mix) -> None:
+        for directive in mix.directives:
+            self._require_possible(directive)
+        self._inner, self._mix = inner, mix
+        self.name, self.simulated = inner.name, inner.simulated
+
+    @staticmethod
+    def _require_possible(directive: Directive) -> None:
+        require(directive.kind in FAULTS, f"{directive.kind} cannot be done to a real environment; add --world MODEL.")
+
+    def task_ids(self, split: str) -> Sequence[str]:
+        return self._inner.task_ids(split)
+
+    def task(self, task_id: str) -> Task:
+        return self._inner.task(task_id)
+
+    def expert(self) -> Actor:
+        return self._inner.expert()
+
+    def _write_spec(self, file: Path) -> bool:
+        return self._inner._write_spec(file)
+
+    def _under(self, mix: Mix | None) -> Environment:
+        return Faulty(self._inner, mix) if mix else self._inner
+
+    def _drawn(self, task: Task, seed: int) -> Task:
+        return task if task._plan else replace(task, _plan=Plan(self._mix.draw(seed), seed))
+
+    def _steer(self, session: _Session, directive: Directive) -> None:
+        self._require_possible(directive)
+        session.schedule.add(directive)
+
+    def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[_Session, Feedback]]:
+        drawn = map(self._drawn, tasks, seeds)
+        return [
+            (_Session(inner, task, Schedule(task._plan), first.actions), first)
+            for task, (inner, first) in zip(drawn, self._inner.reset(tasks, seeds), strict=True)
+        ]
+
+    def release(self, sessions: Sequence[_Session]) -> None:
+        self._inner.release([session.inner for session in sessions])
+
+    def clone(self, session: _Session) -> _Session:
+        return replace(session, inner=self._inner.clone(session.inner), schedule=session.schedule.copy())
+
+    def step(self, sessions: Sequence[_Session], actions: Sequence[str]) -> list[Feedback]:
+        before = [session.schedule.copy() for session in sessions]
+        due = [self._due(session, action) for session, action in zip(sessions, actions, strict=True)]
+        sent = [n for n, steps in enumerate(due) if not any(one.kind == "error" for one in steps.directives)]
+        answers = self._inner.step([sessions[n].inner for n in sent], [actions[n] for n in sent]) if sent else []
+        require_answers(answers, Feedback, len(sent), self._inner)
+        answered, feedbacks = dict(zip(sent, answers, strict=True)), []
+        for n, (session, (directives, refusals)) in enumerate(zip(sessions, due, strict=True)):
+            if n in answered:
+                session.schedule, session.actions = before[n], answered[n].actions
+                feedbacks.append(self._after(session, actions[n], directives, answered[n]))
+            else:
+                text = ERRORS[directives[0].value][0]
+                feedbacks.append(
+                    Feedback(observation=text, actions=session.actions, directives=directives, refusals=refusals)
+                )
+        return feedbacks
+
+    def _due(self, session: _Session, action: str) -> Steps:
+        def objection(directive: Directive) -> Objection | None:
+            if is_customers(session.task, action):
+                return Objection("the customer answers this", contradicts=False)
+            return None
+
+        due = session.schedule.advance(action, objection)
+        sizes = (d for d in due.directives if d.kind == "page_size")
+        unmet = [d for d in sizes if not self._inner._resize_page(session.inner, action, d.value)]
+        return due._replace(directives=tuple(one for one in due.directives if one not in unmet))
+
+    def _after(self, session: _Session, action: str, due: Sequence[Directive], answer: Feedback) -> Feedback:
+        """Only the result tells whether a directive bears on the step, so the schedule takes that step again."""
+
+        def objection(directive: Directive) -> Objection | None:
+            listing = first_list(parsed(answer.observation))[1] is not None
+            if Directive(kind=directive.kind, value=directive.value) not in due or not listing:
+                return Objection("this result has no list or pages that can be changed", contradicts=False)
+            if directive.kind in CUTS and _cut(directive, answer.observation) is None:
+                return Objection("no cut of its list is both needed and enough", contradicts=False)
+            return None
+
+        directives, refusals = session.schedule.advance(action, objection)
+        text = answer.observation
+        for directive in (one for one in directives if one.kind in CUTS):
+            text = _cut(directive, text) or text
+        return replace(answer, observation=text, directives=directives, refusals=refusals)

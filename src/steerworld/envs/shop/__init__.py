@@ -1,0 +1,1 @@
+"""A shop whose tools are JSON calls over SQLite."""

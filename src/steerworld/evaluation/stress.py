@@ -1,0 +1,49 @@
+"""An agent's success under each entry of a mix of directives, on the same tasks."""
+
+from collections.abc import Callable, Sequence
+
+from steerworld.agent.tally import Tally
+from steerworld.core.protocols import Environment
+from steerworld.core.types import Episode, Json
+from steerworld.data.mixes import Entry, Mix
+from steerworld.evaluation.intervals import change_interval, wilson_interval
+
+Play = Callable[[Environment, str], list[Episode]]
+
+
+def _was_steered(episode: Episode) -> bool:
+    return bool(episode.task.changes) or any(step.directives for step in episode.steps)
+
+
+def _row(plain: Sequence[Episode], episodes: Sequence[Episode], *, steers: bool) -> dict[str, Json]:
+    """Of the episodes that a directive reached. The rest would only thin out its effect."""
+    pairs = [(old, new) for old, new in zip(plain, episodes, strict=True) if _was_steered(new) or not steers]
+    tally, refusals = Tally(new for _, new in pairs), [one for episode in episodes for one in episode_refusals(episode)]
+    compared = [pair for pair in pairs if "errored" not in (pair[0].outcome, pair[1].outcome)]
+    return {
+        "episodes": tally.scored,
+        "success": tally.share("success"),
+        "interval": wilson_interval(tally.outcomes["success"], tally.scored) if tally.scored else None,
+        "success_unsteered": Tally(old for old, _ in compared).share("success"),
+        "change_interval": change_interval(*zip(*compared, strict=True)) if compared and steers else None,
+        "rejected_episodes": tally.share("rejected"),
+        "refusals": len(refusals),
+    }
+
+
+def episode_refusals(episode: Episode) -> list[str]:
+    plan = episode.task._plan
+    return [*(plan.refusals if plan else ()), *(one for step in episode.steps for one in step.refusals)]
+
+
+def stress(env: Environment, plain: Sequence[Episode], play: Play) -> dict[str, Json]:
+    """`plain` is the same tasks with no directive. Each entry is played in turn, whatever its weight."""
+    rows, reasons, steps = {}, {}, 0
+    for name, entry in env._mix.entries.items():
+        steered = env._under(Mix({name: Entry(entry.directives)}))
+        episodes = play(steered, f"Evaluating, {name}") if steered and entry.directives else plain
+        rows[name] = _row(plain, episodes, steers=bool(entry.directives))
+        steps += Tally(episodes).real_steps if entry.directives else 0
+        if first := next((one for episode in episodes for one in episode_refusals(episode)), None):
+            reasons[name] = first
+    return {"by_directive": rows, "first_refusals": reasons, "real_steps": steps}

@@ -1,0 +1,42 @@
+"""How directives reach a world: in words if it can read them, and as pinned text if it can keep that."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from steerworld.core.directives import STATES, trail_of, wording
+from steerworld.core.errors import require
+from steerworld.core.protocols import World
+from steerworld.core.types import Directive, Query
+
+
+def _reads(world: World, directive: Directive) -> bool:
+    return world._taught is None or directive.kind in world._taught
+
+
+def can_take(world: World, directive: Directive) -> bool:
+    return (
+        directive.kind in STATES or _reads(world, directive) or (world.infills and directive.kind in ("pin", "ending"))
+    )
+
+
+def require_takes(world: World, directive: Directive) -> None:
+    remedy = "train it with --steerable, on episodes that have such cases"
+    remedy = "it is for pretrained and remote worlds" if directive.kind == "text" else remedy
+    require(can_take(world, directive), f"This world was never taught the directive {directive.kind}; {remedy}.")
+
+
+def _template(directives: Sequence[Directive]) -> tuple[str | None, ...]:
+    pins = [pair for one in directives if one.kind == "pin" for pair in one.value.items()]
+    members = [f'"{trail_of(path)[-1]}": {json.dumps(value, ensure_ascii=False)}' for path, value in pins]
+    ending = next((one.value for one in directives if one.kind == "ending"), None)
+    return (
+        (None, *(part for member in members for part in (member, None)), *filter(None, [ending]))
+        if pins or ending
+        else ()
+    )
+
+
+def steered(query: Query, world: World, directives: Sequence[Directive]) -> Query:
+    words = wording(one for one in directives if _reads(world, one))
+    return replace(query, steering=words, template=_template(directives) if world.infills else ())
