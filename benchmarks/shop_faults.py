@@ -98,7 +98,8 @@ def planted(episode, rng):
             yield from ((kind, upto(number, action), action, lie) for kind, lie in in_place_of(till, action, text, rng))
             name, args = read_call(action)
             probe = call_text(
-                PROBES.get(name, "get_account"), {"order_id": args["order_id"]} if "order_id" in args else {}
+                PROBES.get(name, "get_account"),
+                {"order_id": args["order_id"]} if name in PROBES and "order_id" in args else {},
             )
             stale, unpaid = ask(till, probe), list(till._due)
             balance = ask(till, account := call_text("get_account", {}))

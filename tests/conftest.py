@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 import steerworld as sw
+from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.models.store import new_model
 
 from corridor import wanderer
@@ -80,3 +81,14 @@ def start(tmp_path_factory):
 def specs(tmp_path_factory):
     """The folder of the store's logs, tables and specs."""
     return write_specs(tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="session")
+def shop_spec(tmp_path_factory):
+    """The shop's spec file. It is opened once, since its tables take a while to read."""
+    file = tmp_path_factory.mktemp("shop") / "spec.yaml"
+    sw.write_env_spec("shop", file)
+    opened, real = Toolbox.open(file), Toolbox.open
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Toolbox, "open", lambda path: opened if Path(path) == file else real(path))
+        yield file

@@ -31,9 +31,8 @@ class Running:
     def view(self) -> View:
         assert self.key is not None
         spec, seed = self.task.spec.for_agent(), derive_seed(self.seed, len(self.steps))
-        return View(
-            spec=spec, opening=self.task.opening, steps=self.steps, actions=self.actions, seed=seed, key=self.key
-        )
+        steps = tuple(replace(s, directives=(), refusals=()) if s.directives or s.refusals else s for s in self.steps)
+        return View(spec=spec, opening=self.task.opening, steps=steps, actions=self.actions, seed=seed, key=self.key)
 
     def take(self, action: Action, feedback: Feedback, max_steps: int) -> None:
         offered = self.actions if self.keeps_actions else None

@@ -26,8 +26,8 @@ KINDS = (*FAULTS, "pin", "ending", "text", *STATES)
 LONGEST = 2000
 _SCOPE = re.compile(r"(step|tool|rate|times)=(.*)", re.DOTALL)
 _ERROR = re.compile(
-    r"\W{0,8}(?:error|exception|traceback|fail(?:ed|ure)|[\w.]{1,60}(?:error|exception):|(?:http )?[45]\d\d\b)"
-    r'|\s*\{[^{]*"error',
+    r"[\s\[<(*]{0,8}(?:error|exception|traceback|fail(?:ed|ure)|[\w.]{1,60}(?:error|exception):|(?:http )?[45]\d\d\b)"
+    r'|\s*\{[^{]*"errors?"\s*:\s*(?!\s|null|false|""|\[\])',
     re.IGNORECASE,
 )
 _PATH = re.compile(r"(?:[^.\[\]]+|\[\d{1,6}\])(?:\.[^.\[\]]+|\[\d{1,6}\])*")

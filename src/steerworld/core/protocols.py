@@ -89,7 +89,7 @@ class Environment(ABC):
         """Whether that action, if it is the next, will get a page of that size."""
         return False
 
-    def _write_spec(self, file: Path) -> bool:
+    def _write_spec(self, file: Path, overwrite: bool) -> bool:
         """Writes the spec of its JSON tools, with their tables beside it, if it has one."""
         return False
 

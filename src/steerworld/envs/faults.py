@@ -8,7 +8,7 @@ from pathlib import Path
 from steerworld.checks.domains import is_customers
 from steerworld.checks.steering.schedule import Objection, Plan, Schedule, Steps
 from steerworld.core.directives import CUTS, ERRORS, FAULTS
-from steerworld.core.errors import require
+from steerworld.core.errors import require, unknown
 from steerworld.core.protocols import Actor, Environment, Session, require_answers
 from steerworld.core.types import Directive, Feedback, Task
 from steerworld.core.values import first_list, parsed, with_part
@@ -58,13 +58,16 @@ class Faulty(Environment):
     def expert(self) -> Actor:
         return self._inner.expert()
 
-    def _write_spec(self, file: Path) -> bool:
-        return self._inner._write_spec(file)
+    def _write_spec(self, file: Path, overwrite: bool) -> bool:
+        return self._inner._write_spec(file, overwrite)
 
     def _under(self, mix: Mix | None) -> Environment:
         return Faulty(self._inner, mix) if mix else self._inner
 
     def _drawn(self, task: Task, seed: int) -> Task:
+        named = [tool.name for tool in task.spec.tools if tool.parameters is not None]
+        for tool in (one.tool for one in self._mix.directives if one.tool and named and one.tool not in named):
+            raise unknown("tool", tool, named)
         return task if task._plan else replace(task, _plan=Plan(self._mix.draw(seed), seed))
 
     def _steer(self, session: _Session, directive: Directive) -> None:

@@ -40,7 +40,8 @@ def write_env_spec(env: PathLike | Environment, out: PathLike, *, overwrite: boo
     """Writes the spec file of a built-in environment's JSON tools, with their tables beside it."""
     source, file = make_env(env), check_writable(out, overwrite)
     require(
-        source._write_spec(file), f"{source.name} has no spec of JSON tools; for logs, use `steerworld spec infer`."
+        source._write_spec(file, overwrite),
+        f"{source.name} has no spec of JSON tools; for logs, use `steerworld spec infer`.",
     )
     return {"spec": str(file), "tables": list(read_spec(file).tables)}
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from steerworld.checks.domains import SEEN_LEDGERS, turns_with_facts, with_seen_facts
 from steerworld.checks.ledger import Ledger
-from steerworld.checks.steering.deriving import derived
+from steerworld.checks.steering.deriving import derived, faults_of
 from steerworld.core.calls import TOOLS
 from steerworld.core.errors import require
 from steerworld.core.records import require_range
@@ -29,7 +29,7 @@ from steerworld.world.relabelling import Relabelling
 from steerworld.world.rendering import Objective, Role, WorldConfig, header_texts, texts_shown
 
 _BLOCK_SIZES = (4, 4, 4, 8, 8, 24)
-_CANVAS = 32
+_CANVAS, _UNTOLD_WEIGHT = 32, 0.1
 _LONGEST_CALL, _MARGIN, _TEMPLATE = 16_384, 2.0, 128
 
 
@@ -92,6 +92,8 @@ class Log(NamedTuple):
     """How many of the first turns are only history, since another log teaches them."""
     kinds: frozenset[str] = frozenset()
     """Of the directives in its turns."""
+    untold: frozenset[int] = frozenset()
+    """The turns with a fault whose directive was dropped."""
 
     def written(self, seen_facts: str, endings: bool, quoter: Quoter | None = None) -> list[Turn]:
         """The turns as a world with those parts of its config is to read and write them."""
@@ -106,15 +108,17 @@ class Log(NamedTuple):
 
 
 def _log(episode: Episode, weight: float, how: WorldSettings | WorldConfig | None, rng: random.Random) -> Log:
-    task, kinds = episode.task, set[str]()
+    task, kinds, dropped = episode.task, set[str](), list[bool]()
 
     def tell(ledger: Ledger, step: Step) -> Sequence[Directive]:
         told = derived(ledger, step, rng, rate=how.steer_rate, dropout=how.directive_dropout) if how else ()
         kinds.update(one.kind for one in told)
+        dropped.append(bool(how and not told and faults_of(ledger, step)))
         return told
 
     turns = turns_with_facts(episode, tell)
-    return Log(task.spec, task.opening, turns, weight, episode.outcome, task.domain, kinds=frozenset(kinds))
+    untold = frozenset(number for number, one in enumerate(dropped, 1) if one)
+    return Log(task.spec, task.opening, turns, weight, episode.outcome, task.domain, 0, frozenset(kinds), untold)
 
 
 def read_logs(episodes: Sequence[Weighted], steering: WorldSettings | WorldConfig | None = None) -> list[Log]:
@@ -239,6 +243,8 @@ def weigh_windows(
             wrong = any(log.turns[answer.turn - 1] in mistakes for answer in window.answers)
             # An agent that loops repeats itself, and a repeat teaches nothing new.
             key, weight = (tuple(window.tokens), window.answers[0].start), log.weight * (mistake_weight if wrong else 1)
+            # With repeats counted once, a rare fault would be as likely as the usual answer to the same prompt.
+            weight *= _UNTOLD_WEIGHT if all(answer.turn in log.untold for answer in window.answers) else 1
             if key not in unique or weight > unique[key][1]:
                 unique[key] = window, weight
     return list(unique.values())

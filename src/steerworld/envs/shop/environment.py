@@ -8,7 +8,7 @@ from pathlib import Path
 
 from steerworld.core.calls import is_call, read_call
 from steerworld.core.errors import require, unknown
-from steerworld.core.files import staged
+from steerworld.core.files import check_writable, staged
 from steerworld.core.protocols import Actor, Environment
 from steerworld.core.records import merge
 from steerworld.core.types import Feedback, Json, Task
@@ -89,8 +89,8 @@ class Shop(Environment):
             session.till.page_size = size
         return paged
 
-    def _write_spec(self, file: Path) -> bool:
-        tables = file.with_name(f"{file.stem}.tables.db")
+    def _write_spec(self, file: Path, overwrite: bool) -> bool:
+        tables = check_writable(file.with_name(f"{file.stem}.tables.db"), overwrite)
         told = {tool.name: {"description": tool.description, "input": tool.parameters} for tool in TOOLS}
         plain = merge(read_plain(Path(__file__).with_name("spec.yaml")), {"tools": told})
         with staged(tables) as temporary:
