@@ -17,8 +17,8 @@ def blocks(page, language):
 @pytest.mark.filterwarnings("ignore:No group had", "ignore:Rejection is")
 @pytest.mark.parametrize(
     "code",
-    blocks("python.md", "python") + blocks("decoding.md", "python"),
-    ids=["flow", "environment", "world", "tools", "template"],
+    blocks("python.md", "python") + blocks("decoding.md", "python") + blocks("steering.md", "python"),
+    ids=["flow", "environment", "world", "tools", "template", "steering"],
 )
 def test_the_python_examples_run(code, tmp_path, monkeypatch):
     assert "assert" in code
