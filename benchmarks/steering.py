@@ -41,12 +41,13 @@ class Study(Parts):
         self.parts = {name: getattr(self, name) for name in ("start", "data", "audit", "faults", "world", "fidelity")}
         self.parts |= {f"tune-{arm}": partial(self.grpo, arm, 10, "valid") for arm in ARMS}
         self.parts |= {f"{arm}-{seed}": partial(self.grpo, arm, seed, "test") for seed in SEEDS for arm in ARMS}
-        self.parts |= {"stress": self.stress}
+        self.parts |= {"start-test": lambda _: self.scores(self.out / "start" / "agent", "test"), "stress": self.stress}
 
     def scores(self, agent, split):
         found, policy = {}, sw.load_agent(agent)
+        ids = self.real.task_ids(split)[: 100 if split == "valid" else None]
         for name, env in (("clean", self.real), ("flaky", sw.steer(self.real, *FLAKY))):
-            wins = [int(e.outcome == "success") for e in play_once(policy, env, env.task_ids(split), PLAY, name)]
+            wins = [int(e.outcome == "success") for e in play_once(policy, env, ids, PLAY, name)]
             found[name] = {"success": statistics.fmean(wins), "wins": "".join(map(str, wins))}
         return found
 
@@ -55,7 +56,7 @@ class Study(Parts):
         shown = folder / "expert.jsonl.gz"
         sw.collect(self.real, shown, sw.CollectSettings(episodes=RECIPE.demonstrations), overwrite=True)
         sw.clone_agent(shown, folder / "agent", RECIPE.clone, overwrite=True)
-        return {split: self.scores(folder / "agent", split) for split in ("valid", "test")}
+        return self.scores(folder / "agent", "valid")
 
     def data(self, folder):
         """The demo's for training. The held-out episodes are of the same actors, in equal numbers."""
@@ -138,7 +139,7 @@ def headline(results):
     def by_task(runs, env):
         return [statistics.fmean(map(int, task)) for task in zip(*(run[env]["wins"] for run in runs), strict=True)]
 
-    runs = {"start": [results["start"]["test"]]} | {arm: [results[f"{arm}-{seed}"] for seed in SEEDS] for arm in ARMS}
+    runs = {"start": [results["start-test"]]} | {arm: [results[f"{arm}-{seed}"] for seed in SEEDS] for arm in ARMS}
     found = {f"{name}, {env}": statistics.fmean(by_task(some, env)) for name, some in runs.items() for env in ENVS}
     for new, old, env in (("plain", "start", "clean"), ("steered", "plain", "flaky"), ("steered", "plain", "clean")):
         gains = [a - b for a, b in zip(by_task(runs[new], env), by_task(runs[old], env), strict=True)]
@@ -148,6 +149,6 @@ def headline(results):
 
 if __name__ == "__main__":
     results = Study().main()
-    if all(f"{arm}-{seed}" in results for arm in ARMS for seed in SEEDS):
+    if "start-test" in results and all(f"{arm}-{seed}" in results for arm in ARMS for seed in SEEDS):
         results["headline"] = headline(results)
     print(json.dumps(results, indent=2))

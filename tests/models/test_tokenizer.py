@@ -48,3 +48,10 @@ def test_training_is_repeatable_and_saving_changes_nothing(tokenizer, episodes, 
     PhraseTokenizer.train(texts_of(episodes)).save(tmp_path)
     loaded = PhraseTokenizer.load(tmp_path)
     assert all(loaded.encode(text) == tokenizer.encode(text) for text in texts_of(episodes))
+
+
+def test_with_json_tokens_a_call_is_short_and_no_id_is_one_token():
+    calls = [f'{{"name": "get_order", "arguments": {{"order_id": "O{4000 + n % 40}"}}}}' for n in range(200)]
+    tokenizer = PhraseTokenizer.train(calls, json_tokens=True)
+    spelt = [tokenizer.decode([token]) for token in tokenizer.encode(calls[17])]
+    assert [part.strip() for part in spelt] == ['{"name": "get_order", "arguments": {"order_id": "O', "40", "17", '"}}']

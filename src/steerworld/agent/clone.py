@@ -25,14 +25,18 @@ class CloneSettings(SupervisedSettings):
     thinking: bool = False
     """Imitate the logs' thinking too, and let the agent think."""
     list_actions: bool = False
+    show_tools: bool = True
+    """A compact model learns tools and rules from use, so where every task has the same they only cost time."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range(self, 2, "max_tokens")
+        require(self.show_tools or self.model == "compact", "A pretrained model needs its tools; leave show_tools on.")
 
 
-def _texts(episode: Episode) -> Iterator[str]:
-    yield from spec_parts(episode.task.spec.for_agent()).values()
+def _texts(episode: Episode, show_tools: bool) -> Iterator[str]:
+    parts = spec_parts(episode.task.spec.for_agent())
+    yield from (text for part, text in parts.items() if show_tools or part == "task")
     yield episode.task.opening
     for step in episode.steps:
         yield from (step.action.text, step.observation)
@@ -61,7 +65,7 @@ def clone_agent(
     )
     if settings.thinking and not any(step.action.thinking for log in logs for step in log.steps):
         warnings.warn("These episodes hold no thinking, so the agent will learn to act without it.", stacklevel=2)
-    texts = (text for log in logs for text in _texts(log))
+    texts = (text for log in logs for text in _texts(log, settings.show_tools))
     model = new_model(settings.model, settings.compact, texts, settings.seed, "agent", settings._tuning)
     require_apart(model.backbone, folder)
     config = PolicyConfig(
@@ -69,6 +73,7 @@ def clone_agent(
         max_tokens=settings.max_tokens,
         thinking=settings.thinking,
         list_actions=settings.list_actions,
+        show_tools=settings.show_tools,
     )
     script = Policy(model, config)._script
     lengths = [len(script.answer(log.task.spec, step.action)) for log in logs for step in log.steps]

@@ -34,7 +34,7 @@ class AgentSettings:
         require_range(self, 1, "context", "max_tokens")
 
     def _over(self, config: PolicyConfig) -> PolicyConfig:
-        given = {field.name: getattr(self, field.name) for field in fields(config)}
+        given = {field.name: getattr(self, field.name, None) for field in fields(config)}
         return replace(config, **{name: value for name, value in given.items() if value is not None})
 
 

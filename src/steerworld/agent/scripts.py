@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from steerworld.core.errors import require
 from steerworld.core.types import Action, Spec, Step, View
@@ -23,6 +23,7 @@ class PolicyConfig:
     thinking: bool = False
     list_actions: bool = False
     restrict_actions: bool = False
+    show_tools: bool = True
 
 
 def reply_of(spec: Spec, text: str, thinking: str = "") -> Message:
@@ -87,7 +88,8 @@ class MarkedScript(Script):
 
     def _render(self, view: View, steps: Sequence[Step], answers: list[Tokens], aside: Tokens = ()) -> list[Window]:
         encode, markers = self._tokenizer.encode, self._tokenizer.markers
-        header = (*render_spec(view.spec, self._tokenizer), markers["observation"], *encode(view.opening))
+        spec = view.spec if self._config.show_tools else replace(view.spec, tools=(), rules=())
+        header = (*render_spec(spec, self._tokenizer), markers["observation"], *encode(view.opening))
         prompts = [(markers["action"],), *((*encode(step.observation), markers["action"]) for step in steps)]
         prompts[-1] += aside
         exchanges = [Exchange(*pair) for pair in zip(prompts, answers, strict=False)]

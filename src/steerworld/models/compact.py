@@ -38,6 +38,8 @@ class CompactSettings:
     heads: int = 4
     vocabulary: int = 4096
     """The most tokens that the tokenizer may learn."""
+    json_tokens: bool = False
+    """Merge JSON's keys and tools' names with their punctuation, and write numbers at most two digits a token."""
 
     def __post_init__(self) -> None:
         check_types(self)

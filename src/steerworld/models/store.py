@@ -48,7 +48,7 @@ def new_model(
         return _pretrained(name, use, tuning, seed)
     _require_whole(tuning)
     with _seeded(seed):
-        tokenizer = PhraseTokenizer.train(texts, compact.vocabulary)
+        tokenizer = PhraseTokenizer.train(texts, compact.vocabulary, json_tokens=compact.json_tokens)
         return Model(Compact(compact, len(tokenizer)), tokenizer)
 
 

@@ -25,6 +25,7 @@ MARKERS = ("end", "mask", "state", "task", "tools", "rules", "directives", "acti
 _GLUE = "\u0100"  # The first symbol past the 256 that stand for bytes.
 _ALPHABET = [chr(code) for code in range(257)]
 _ATOM = re.compile(r"( ?)([^\W\d_]{1,64}|\d{1,64})|(.)", re.DOTALL)
+_KEY = re.compile(r'"(\w{1,64})"(?=:|, "arguments")|\$\{([\w.\[\]]{1,64})')
 _SLOT_FILLERS, _SLOT_SHARE, _COMMON, _LONGEST_PHRASE = 10, 0.2, 5, 200
 
 
@@ -110,6 +111,18 @@ def _find_phrase_words(texts: Counter[str]) -> frozenset[str]:
     return frozenset(word for word, times in seen.items() if times >= _COMMON and in_slots[word] < _SLOT_SHARE * times)
 
 
+def _key_words(texts: Counter[str]) -> frozenset[str]:
+    seen: Counter[str] = Counter()
+    for text, times in texts.items():
+        for name in map("".join, _KEY.findall(text)):
+            seen.update({word: times for _, word, _ in _ATOM.findall(name) if word.isalpha()})
+    return frozenset(word for word, times in seen.items() if times >= _COMMON)
+
+
+def _in_pairs(pieces: Iterable[str]) -> Iterator[str]:
+    return (part for piece in pieces for part in (re.findall(r" ?\d\d?", piece) if piece[1:].isdigit() else [piece]))
+
+
 class PhraseTokenizer(Tokenizer):
     _FILE = "phrases.json"
 
@@ -127,9 +140,10 @@ class PhraseTokenizer(Tokenizer):
         self._piece_ids = lru_cache(maxsize=1 << 16)(self._encode_piece)
 
     @classmethod
-    def train(cls, texts: Iterable[str], vocabulary: int = 4096) -> "PhraseTokenizer":
+    def train(cls, texts: Iterable[str], vocabulary: int = 4096, *, json_tokens: bool = False) -> "PhraseTokenizer":
+        """With `json_tokens` no ID becomes one rare token, which a model could neither learn nor copy."""
         counts = Counter(texts)
-        phrase_words = _find_phrase_words(counts)
+        phrase_words = _find_phrase_words(counts) | (_key_words(counts) if json_tokens else frozenset())
         pieces: Counter[str] = Counter()
         for text, times in counts.items():
             for piece in _pieces(text, phrase_words):
@@ -138,7 +152,7 @@ class PhraseTokenizer(Tokenizer):
         trainer = tokenizers.trainers.BpeTrainer(
             vocab_size=vocabulary - len(MARKERS), min_frequency=2, initial_alphabet=_ALPHABET, show_progress=False
         )
-        bpe.train_from_iterator(pieces.elements(), trainer)
+        bpe.train_from_iterator(_in_pairs(pieces.elements()) if json_tokens else pieces.elements(), trainer)
         used = {token.value for piece in pieces for token in bpe.model.tokenize(piece)}
         return cls(phrase_words, json.loads(bpe.to_str())["model"]["merges"], sorted(used - set(_ALPHABET)))
 

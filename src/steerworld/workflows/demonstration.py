@@ -23,6 +23,7 @@ from steerworld.data.episodes import write_episodes
 from steerworld.evaluation.fidelity import evaluate_world
 from steerworld.evaluation.intervals import change_interval
 from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
+from steerworld.models.compact import CompactSettings
 from steerworld.models.store import check_model
 from steerworld.training.run import Run, check_free
 from steerworld.workflows.collection import CollectSettings, play_tasks
@@ -92,13 +93,14 @@ class DemoSettings:
                 grpo=replace(plan.grpo, iterations=45, tasks=10, group=4, max_steps=16),
             )
         if name == "shop":
+            compact = CompactSettings(json_tokens=True)
             plan = replace(
                 plan,
                 policy_episodes=200,
                 noisy_episodes=200,
                 faulty_episodes=900,
-                clone=replace(plan.clone, steps=200),
-                world=WorldSettings(objective="autoregressive", steps=900),
+                clone=replace(plan.clone, steps=150, compact=compact, show_tools=model != "compact"),
+                world=WorldSettings(objective="autoregressive", steps=1000, compact=compact),
                 grpo=replace(plan.grpo, iterations=30, max_steps=14),
                 evaluation=replace(plan.evaluation, max_steps=20),
             )
