@@ -61,7 +61,7 @@ class Study(Parts):
     def data(self, folder):
         """The demo's for training. The held-out episodes are of the same actors, in equal numbers."""
         self.result("start")
-        policy, steps = sw.load_agent(self.out / "start" / "agent", temperature=1.0), Counter()
+        policy, steps = sw.load_agent(self.out / "start" / "agent", temperature=RECIPE.grpo.temperature), Counter()
         for name, env, actor, count in (
             ("policy", self.real, "policy", RECIPE.policy_episodes),
             ("near-miss", self.real, "near-miss", RECIPE.near_miss_episodes),
