@@ -50,3 +50,27 @@ def test_text_is_printed_where_the_terminal_has_no_letter_for_it(tmp_path, monke
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     done = shell("steerworld play household", tmp_path, "café\n")
     assert done.returncode == 0 and r"caf\xe9" in done.stdout
+
+
+def test_play_takes_directives_from_a_flag_and_from_its_input(tmp_path):
+    search = '{"name": "search_products", "arguments": {"name": "mug"}}\n'
+    done = shell("steerworld play shop --steer 'partial 2 step=2' --json", tmp_path, f"/steer error\n{search * 3}")
+    _, slow, cut, whole = (json.loads(line)["observation"] for line in done.stdout.splitlines())
+    assert "timed out" in slow and [len(json.loads(one)["matches"]) for one in (cut, whole)] == [2, 4]
+
+
+@pytest.mark.full
+def test_the_stress_tutorial_runs_when_its_training_is_cut_short(tmp_path):
+    shutil.copytree(ROOT / "examples/shop", tmp_path, dirs_exist_ok=True)
+    demo, *lines = "".join(
+        re.findall(r"```sh\n(.*?)```", (ROOT / "docs/stress-test.md").read_text(), re.DOTALL)
+    ).splitlines()
+    few = (
+        "demonstrations=100 policy_episodes=0 near_miss_episodes=40 noisy_episodes=0 faulty_episodes=150 clone.steps=20"
+    )
+    few += " world.steps=150 grpo.iterations=1 evaluation.tasks=5"
+    lines = [re.sub(r"--(tasks|iterations) \d+", r"--\1 2", line) for line in lines]
+    _, played, stressed, *_ = runs = [shell(line, tmp_path) for line in (" --set ".join([demo, *few.split()]), *lines)]
+    assert [done.stderr for done in runs if done.returncode] == []
+    assert "rate limit exceeded" in played.stdout and "pin is refused" in played.stdout
+    assert "Under directives" in stressed.stdout and "near miss" in stressed.stdout

@@ -7,6 +7,7 @@ import pytest
 
 import steerworld as sw
 from steerworld.agent.critic import Critic
+from steerworld.core.directives import directive_of, wording
 from steerworld.models.remote.cache import ReplyCache
 
 from helpers import KITCHEN_WIN, Kitchen, queries_of, run
@@ -61,3 +62,19 @@ def test_a_world_of_tools_still_reads_its_spec_and_quotes_its_facts(monkeypatch)
     _, *answers = sw.play(env, [step.action.text for step in episode.steps])
     assert [one.observation for one in answers] == [step.observation for step in episode.steps]
     assert answers[-1].outcome == "success"
+
+
+def test_a_steered_episode_opens_whole_and_directives_keep_the_words_that_worlds_learned():
+    [episode] = sw.read_episodes(FIRST.parent / "2" / "steered.jsonl")
+    assert episode.steps[1].directives == (sw.Directive(kind="error", value="rate_limit"),)
+    assert episode.steps[2].refusals and episode.task.changes == {"doors": {"d1": None}}
+    lines = ("error rate_limit", "empty", "partial 2", "page_size 3", "length 100", "pin a=b", "ending 5}")
+    assert wording(map(directive_of, lines)).splitlines() == [
+        "Answer with a rate limit error.",
+        "List nothing.",
+        "List only the first 2.",
+        "Use pages of 3.",
+        "Write at most 100 characters, listing less if need be.",
+        'Give a the value "b".',
+        "End with: 5}",
+    ]
