@@ -128,7 +128,7 @@ class Study(Parts):
         env, found = sw.steer(self.simulator(), mix=STRESS), {}
         for name in ("plain-0", "steered-0"):
             self.result(name)
-            settings = replace(PLAY, split="test", tasks=100)
+            settings = replace(PLAY, split="test", tasks=80)
             found[name] = sw.evaluate_agent(sw.load_agent(self.out / name), env, settings)["by_directive"]
         return found
 
