@@ -37,6 +37,7 @@ def test_a_line_is_read(line, directive):
     [
         ("eror", "did you mean 'error'"),
         ("error timout", "did you mean 'timeout'"),
+        ("error timeout rat=0.3", "did you mean 'rate'"),
         ("error rate=2", "at most 1"),
         ("error step=x", "a whole number"),
         ("length", "whole number above 0"),

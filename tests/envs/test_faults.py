@@ -46,7 +46,7 @@ def test_a_fault_that_cannot_be_done_is_refused_with_the_reason():
     log_in = reference(task := task_of("cancel"))[0]
     [answer] = answers(sw.steer(SHOP, "empty step=1"), task, log_in)
     assert "has no list" in answer.refusals[0] and not answer.directives
-    with pytest.raises(sw.SteerworldError, match="pin cannot be done to a real environment"):
+    with pytest.raises(sw.SteerworldError, match="real environment takes no pin"):
         sw.steer(SHOP, "pin days=2")
     with pytest.raises(sw.SteerworldError, match="did you mean 'log_in'"):
         answers(sw.steer(SHOP, "error tool=login"), task, log_in)

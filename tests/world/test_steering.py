@@ -90,6 +90,25 @@ def test_a_directive_that_contradicts_the_ledger_is_refused_with_the_reason(stee
     assert [one.observation for one in said] == [one.observation for one in answers(SHOP, task, *actions)]
 
 
+def test_a_directive_that_could_only_do_nothing_is_pointed_out(steered):
+    with pytest.raises(sw.SteerworldError, match="did you mean 'carrier'"):
+        steered("pin carier=post")
+    log_in = reference(task := task_of("buy"))[0]
+    _, late, long = answers(
+        sw.steer(SHOP, "length 9"),
+        task,
+        log_in,
+        directive_of("error step=1"),
+        log_in,
+        call("search_products", name="mug"),
+    )
+    assert "step 1 is past" in late.refusals[0] and "so short" in long.refusals[0]
+    customer = json.loads(log_in)["arguments"]["customer_id"]
+    assert (
+        steered(f"state customers.{customer}.pin=1234")._drawn(task, 0).changes["customers"][customer]["pin"] == "1234"
+    )
+
+
 def test_play_takes_a_directive_for_its_next_step(shop_spec):
     world, log_in = Clerk(), reference(task := task_of("buy"))[0]
     actions = [directive_of("error"), log_in, directive_of("missing"), log_in, directive_of("text Be curt."), ACCOUNT]
@@ -128,6 +147,7 @@ def test_a_near_miss_is_listed_beside_the_record_and_leaves_the_goal(steered, ki
     field, wanted = next(iter(json.loads(write)["arguments"].items()))
     assert sum(a != b for a, b in zip(twin[field], wanted, strict=True)) == 1 and changed.goal == task.goal
     assert (twin.get("item") or f"{twin['colour']} {twin['name']}") not in task.opening
+    assert twin.get("status", "pending") == "pending"
 
 
 def test_a_given_state_is_checked_and_stored_with_its_episode(steered, shop_spec, tmp_path):
@@ -146,6 +166,8 @@ def test_a_given_state_is_checked_and_stored_with_its_episode(steered, shop_spec
         ("order.O1.age=1", "did you mean 'orders'"),
         (f"orders.{order}.ag=1", "'age'"),
         ("orders.O1.age=1", "no O1"),
+        (f"orders.{order}.age=old", "holds values like"),
+        (f"orders.{order}.order_id=O1", "key cannot change"),
     ):
         with pytest.raises(sw.SteerworldError, match=cause):
             answers(steered(f"state {line}"), task)

@@ -30,7 +30,7 @@ _GRIDS = {
     "by_directive": "Under directives",
 }
 _LISTINGS = {"false_wins": "False win", "mistakes": "Mistake"}
-_SHOWN, _WORD = 20, 12
+_SHOWN, _WORD, _COLUMNS = 20, 12, 5
 _VARIATIONS = ("reworded", "renumbered")
 
 
@@ -82,8 +82,9 @@ def _label(key: str) -> str:
 def _grid(title: str, rows: dict[str, dict[str, Json]]) -> None:
     """A row for each name, and a column for each of its figures."""
     keys = [key for key, value in next(iter(rows.values())).items() if not isinstance(value, dict)]
-    cells = ([name, *(_cell(row.get(key, ""), key) for key in keys)] for name, row in rows.items())
-    print_table(cells, title, ["", *map(_label, keys)])
+    for some in [keys] if len(keys) <= _COLUMNS else [keys[: _COLUMNS - 1], keys[_COLUMNS - 1 :]]:
+        cells = ([name, *(_cell(row.get(key, ""), key) for key in some)] for name, row in rows.items())
+        print_table(cells, title if some[0] == keys[0] else None, ["", *map(_label, some)])
 
 
 def _rows(summary: dict[str, Json]) -> Iterator[tuple[str, str]]:

@@ -33,7 +33,7 @@ _ERROR = re.compile(
 _PATH = re.compile(r"(?:[^.\[\]]+|\[\d{1,6}\])(?:\.[^.\[\]]+|\[\d{1,6}\])*")
 _EXAMPLES = {
     "pin": "fields and their values, such as `pin status=shipped`",
-    "state": "records and their new fields, such as `state orders.O1.status=shipped`",
+    "state": "records and their new fields, such as `state orders.O1.status=shipped`, with any JSON in single quotes",
     "ending": "the text that the observation is to end with",
     "text": "what the world is to be told",
 }
@@ -122,6 +122,10 @@ def _typed(line: str) -> Json:
     body = "".join(rest).strip()
     while body and (found := _SCOPE.fullmatch(body.split()[-1])):
         scope[found[1]], body = found[2] if found[1] == "tool" else _literal(found[2]), body[: -len(found[0])].rstrip()
+    if kind not in _EXAMPLES and "=" in body:
+        raise unknown(
+            "scope", body.partition("=")[0].split()[-1] if body[0] != "=" else "", ("step", "tool", "rate", "times")
+        )
     if kind not in ("pin", "state"):
         return {"kind": kind, "value": body if kind in ("ending", "text") else _literal(body) if body else None} | scope
     try:

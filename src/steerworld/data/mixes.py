@@ -84,7 +84,7 @@ def mix_of(directives: Iterable[Given], mix: PathLike | Mapping[str, Json] | Non
     always, name = _directives(directives), "mix" if isinstance(mix, Mapping | None) else Path(mix).name
     written = {"steered": None} if mix is None else mix if isinstance(mix, Mapping) else read_yaml(mix)
     fits = isinstance(written, Mapping) and 0 < len(written) <= _MOST
-    require(fits, f"{name} must be 1 to {_MOST} names, each with its directives; see docs/steering.md.")
+    require(fits, f"{name} must be 1 to {_MOST} names, each with its directives; a plain list is given with --steer.")
     entries = {str(key): _entry(one, f"{name}: {key}") for key, one in written.items()}
     require(any(entry.weight for entry in entries.values()), f"Every weight in {name} is 0; raise one.")
     return Mix({key: Entry((*always, *entry.directives), entry.weight) for key, entry in entries.items()})

@@ -47,7 +47,7 @@ class Faulty(Environment):
 
     @staticmethod
     def _require_possible(directive: Directive) -> None:
-        require(directive.kind in FAULTS, f"{directive.kind} cannot be done to a real environment; add --world MODEL.")
+        require(directive.kind in FAULTS, f"A real environment takes no {directive.kind}; add --world MODEL.")
 
     def task_ids(self, split: str) -> Sequence[str]:
         return self._inner.task_ids(split)
@@ -121,10 +121,13 @@ class Faulty(Environment):
 
         def objection(directive: Directive) -> Objection | None:
             listing = first_list(parsed(answer.observation))[1] is not None
+            if directive.kind == "length" and _cut(directive, answer.observation) is None:
+                long = len(answer.observation) > directive.value
+                return Objection("no cut of a list makes it so short" if long else "it is short enough", long)
             if Directive(kind=directive.kind, value=directive.value) not in due or not listing:
                 return Objection("this result has no list or pages that can be changed", contradicts=False)
             if directive.kind in CUTS and _cut(directive, answer.observation) is None:
-                return Objection("no cut of its list is both needed and enough", contradicts=False)
+                return Objection("its list is that short already", contradicts=False)
             return None
 
         directives, refusals = session.schedule.advance(action, objection)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from steerworld.checks.domains import Checks, is_customers, judge, open_ledger
 from steerworld.checks.ledger import Ledger
 from steerworld.checks.steering.obedience import has_kind, take
-from steerworld.checks.steering.objections import objection
+from steerworld.checks.steering.objections import objection, require_fits
 from steerworld.checks.steering.schedule import Objection, Plan, Schedule, Steps
 from steerworld.checks.steering.starts import planned
 from steerworld.checks.tools.binding import bound
@@ -16,7 +16,7 @@ from steerworld.checks.tools.rules import beginning_for
 from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.calls import is_call
 from steerworld.core.directives import STATES
-from steerworld.core.errors import require, unknown
+from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Actor, Environment, World, require_answers, require_role
 from steerworld.core.records import check_types, require_range, to_plain
@@ -138,8 +138,8 @@ class Simulator(Environment):
 
     def _require_possible(self, directive: Directive) -> None:
         require_takes(self._world, directive)
-        if directive.tool and self._toolbox and directive.tool not in self._toolbox.spec.tools:
-            raise unknown("tool", directive.tool, self._toolbox.spec.tools)
+        if self._toolbox:
+            require_fits(directive, self._toolbox)
 
     def _drawn(self, task: Task, seed: int) -> Task:
         return task if task._plan or not self._mix else planned(self._bound(task), self._mix.draw(seed), seed)

@@ -51,7 +51,7 @@ def obedience(directives: Sequence[Directive], ledger: Ledger, action: str, text
         ):
             obeyed = items is not None and len(items) <= one.value
         result = "unknown" if obeyed is None else "pass" if obeyed else "fail"
-        reason = f"it was told: {wording([one]):.200}" if obeyed is False else ""
+        reason = f"it did not obey: {wording([one]):.200}" if obeyed is False else ""
         findings.append(Finding("obedience", result, reason, cause=f"{one.kind} is not obeyed"))  # type: ignore[arg-type]
     return findings
 

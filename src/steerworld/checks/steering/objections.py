@@ -1,5 +1,6 @@
 """Why a directive cannot hold at a step: it has no bearing on it, or it contradicts the ledger."""
 
+import difflib
 import json
 import re
 
@@ -8,9 +9,23 @@ from steerworld.checks.steering.schedule import Objection
 from steerworld.checks.tools.exchanges import Asked
 from steerworld.checks.tools.ledger import ToolLedger
 from steerworld.checks.tools.rules import hindrance
+from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.directives import trail_of
+from steerworld.core.errors import unknown
 from steerworld.core.types import Directive, Json
-from steerworld.core.values import ABSENT, Trail, key_of, matching, parsed, part_at, pattern_of, same
+from steerworld.core.values import (
+    ABSENT,
+    Trail,
+    field_of,
+    key_of,
+    leaves,
+    matching,
+    nodes,
+    parsed,
+    part_at,
+    pattern_of,
+    same,
+)
 from steerworld.data.spec.expressions import evaluate
 from steerworld.data.spec.model import Shown
 from steerworld.data.spec.schemas import Validator
@@ -119,6 +134,21 @@ def _of_call(directive: Directive, ledger: ToolLedger, asked: Asked) -> Objectio
     if kind == "partial" and count <= directive.value:
         return Objection(f"the ledger has only {count} to list", contradicts=False)
     return None
+
+
+def require_fits(directive: Directive, toolbox: Toolbox) -> None:
+    """A misspelt tool or field would bear on no step, and so do nothing unseen."""
+    tools = toolbox.spec.tools
+    if directive.tool and directive.tool not in tools:
+        raise unknown("tool", directive.tool, tools)
+    schemas = [tool.output.json for tool in tools.values() if tool.output.json is not None]
+    if directive.kind == "pin" and schemas and toolbox.closed:
+        samples = [*schemas, *(next(iter(table.values()), {}) for table in toolbox.tables.values())]
+        fields = {str(trail[-1]) for trail, _ in nodes(samples) if trail}
+        fields |= {leaf for trail, leaf in leaves(schemas) if field_of(trail) == "required"}
+        for name in (field_of(trail_of(path)) for path in directive.value):
+            if name not in fields and difflib.get_close_matches(name, fields):
+                raise unknown("field", name, fields)
 
 
 def objection(directive: Directive, ledger: Ledger, action: str) -> Objection | None:

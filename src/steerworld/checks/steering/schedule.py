@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from steerworld.core.calls import read_call
+from steerworld.core.errors import require
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Directive
 
@@ -47,6 +48,7 @@ class Schedule:
 
     def add(self, directive: Directive) -> None:
         """One with no scope of its own is for the next step."""
+        require((directive.step or self.step + 1) > self.step, f"step {directive.step} is past; leave step out.")
         scoped = directive.step or directive.tool or directive.times or directive.rate < 1
         self.extra += (directive if scoped else replace(directive, step=self.step + 1),)
 

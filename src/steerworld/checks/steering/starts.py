@@ -19,6 +19,7 @@ from steerworld.core.directives import STATES
 from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Directive, Json, Task
+from steerworld.core.values import is_number
 from steerworld.data.spec.expressions import names_in
 from steerworld.data.spec.selecting import Name, Record, State
 
@@ -148,11 +149,23 @@ def _near_miss(task: Task, state: State, rng: random.Random) -> Task:
             max(donors, key=lambda one: fuzz.ratio(one[field], record[field])),
             _nearby_key(key, state, table, rng),
         )
-        kept = {name: record[name] for one in lists for name in one.where if name in record and name != field}
+        # With the fields that listings and rules read, it is found beside the record and can be written in its place.
+        ruled = re.findall(r"\.(\w+)", " ".join(rule.holds for tool in spec.tools.values() for rule in tool.requires))
+        read = (*ruled, *(name for one in lists for name in one.where))
+        kept = {name: record[name] for name in read if name in record and name != field}
         rows = {table: donor | kept} | {one.join.table: state.get(one.join.table, key) for one in lists if one.join}
         keyed = ((name, row, spec.records[name].key) for name, row in rows.items() if row)
         return _settled(task, {name: {new: row | ({own: new} if own in row else {})} for name, row, own in keyed})
     raise _Refused("the customer describes no listed record that the reference writes")
+
+
+def _fitted(value: Json, usual: Json, where: str) -> Json:
+    """A line cannot tell the PIN "1234" from the number."""
+    if isinstance(usual, str) and is_number(value):
+        return str(value)
+    fits = usual is None or type(value) is type(usual) or (is_number(value) and is_number(usual))
+    require(fits, f"{where:.100} holds values like {usual!r:.40}, not {value!r:.40}; correct it.")
+    return value
 
 
 def _patched(state: State, tables: dict[str, Json], known: Json) -> Changes:
@@ -164,6 +177,9 @@ def _patched(state: State, tables: dict[str, Json], known: Json) -> Changes:
             old, usual = state.get(table, key), next(state.rows(table), ("", {}))[1]
             if strange := (patch or {}).keys() - (old or usual or patch or {}).keys():
                 raise unknown(f"field of {table}", min(strange), old or usual)
+            patch = patch and {f: _fitted(one, (old or usual).get(f), f"{table}.{f}") for f, one in patch.items()}
+            own = (patch or {}).get(known[table].key, key)
+            require(str(own) == key, f"A record's key cannot change; remove {key:.60}, and add {own!s:.60}.")
             whole = patch is not None and patch.keys() >= usual.keys()
             require(old is not None or whole, f"There is no {key:.60} among the {table}; to add it, give every field.")
             changes.setdefault(table, {})[key] = None if patch is None else (old or {}) | patch
