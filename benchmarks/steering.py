@@ -20,6 +20,7 @@ import steerworld as sw
 from steerworld.checks.domains import judge, world_steps
 from steerworld.checks.tools.binding import bound_episodes
 from steerworld.core.directives import ERRORS
+from steerworld.core.records import updated
 from steerworld.evaluation.intervals import mean_interval
 from steerworld.evaluation.success import play_once
 from steerworld.workflows.demonstration import FAULTS
@@ -27,7 +28,11 @@ from steerworld.workflows.demonstration import FAULTS
 from parts import Parts
 from shop_faults import planted
 
-SEEDS, RECIPE = (0, 1, 2), sw.DemoSettings.for_env("shop")
+SEEDS, DEMO = (0, 1, 2), sw.DemoSettings.for_env("shop")
+GRPO = {"iterations": 70, "group": 4, "max_steps": 12, "learning_rate": 2e-3, "temperature": 1.15}
+GRPO |= {"negative_weight": 0, "discount": 0.9, "revisit": 0.3}
+RECIPE = updated(DEMO, {"clone": {"steps": 150}, "grpo": GRPO})
+"""The demo's start wins too seldom for errors to cost it much, so this one is cloned for longer."""
 FLAKY = [f"error {kind} rate=0.1" for kind in ERRORS]
 ARMS = {"plain": None, "steered": {"plain": [], "errors": {"weight": 3, "directives": FLAKY}}}
 PLAY = sw.EvalSettings(max_steps=20, batch=150)
@@ -59,7 +64,7 @@ class Study(Parts):
         return self.scores(folder / "agent", "valid")
 
     def data(self, folder):
-        """The demo's for training. The held-out episodes are of the same actors, in equal numbers."""
+        """Like the demo's for training. The held-out episodes are of the same actors, in equal numbers."""
         self.result("start")
         policy, steps = sw.load_agent(self.out / "start" / "agent", temperature=RECIPE.grpo.temperature), Counter()
         for name, env, actor, count in (

@@ -11,7 +11,7 @@ from steerworld.checks.tools.binding import bound_episodes
 from steerworld.envs.shop.database import customer_ids
 from steerworld.envs.shop.requests import KINDS
 
-from helpers import erring, run
+from helpers import Script, erring, run
 from shop_faults import planted
 from shopping import ACCOUNT, DECLINED, DONE, ORDERS, SHOP, Clerk, answers, reference, task_of
 from store import call
@@ -145,3 +145,12 @@ def test_only_an_environment_of_tools_has_a_spec_and_none_is_overwritten(shop_sp
     with pytest.raises(sw.SteerworldError, match="overwrite"):
         sw.write_env_spec("shop", tmp_path / "b.yaml")
     assert [file.name for file in tmp_path.iterdir()] == ["b.tables.db"]
+
+
+def test_a_stray_cursor_and_an_echo_of_broken_text_are_no_faults(shop_spec):
+    task = next(
+        one for one in map(SHOP.task, SHOP.task_ids("train")) if not results(one, reference(one)[0], ORDERS)[1]["next"]
+    )
+    strays = (call("list_orders", after="1234"), call("get_order", order_id="\ufffd").replace("\\ufffd", "\ufffd"))
+    episodes = run(SHOP, Script(reference(task)[0], ORDERS, *strays, ORDERS, DONE), [task.id])
+    assert sw.audit(episodes, spec=shop_spec)["violations"] == 0 and "\ufffd" in episodes[0].steps[3].observation

@@ -99,19 +99,9 @@ class DemoSettings:
                 policy_episodes=200,
                 noisy_episodes=200,
                 faulty_episodes=900,
-                clone=replace(plan.clone, steps=150, compact=compact, show_tools=model != "compact"),
+                clone=replace(plan.clone, steps=90, compact=compact, show_tools=model != "compact"),
                 world=WorldSettings(objective="autoregressive", steps=1000, compact=compact),
-                grpo=GrpoSettings(
-                    iterations=70,
-                    tasks=16,
-                    group=4,
-                    max_steps=12,
-                    learning_rate=2e-3,
-                    temperature=1.15,
-                    negative_weight=0,
-                    discount=0.9,
-                    revisit=0.3,
-                ),
+                grpo=replace(plan.grpo, iterations=80, tasks=16, max_steps=8, revisit=0.5),
                 evaluation=replace(plan.evaluation, max_steps=20),
             )
         if model != "compact":

@@ -15,8 +15,11 @@ from steerworld.core.values import ABSENT, pattern_of, span_of
 CUSTOMER_CHECKS = ("customer_form", "customer_names")
 
 
-def _form(check: str, prediction: Prediction) -> Finding:
+def _form(check: str, prediction: Prediction, action: str = "") -> Finding:
+    """A real tool may well echo the broken text of a call."""
     verdict = form_check(prediction)
+    if verdict.span and prediction.text[slice(*verdict.span)] in action:
+        return Finding(check, "unknown")
     return Finding(check, verdict.result, verdict.reason, cause=verdict.reason, span=verdict.span)
 
 
@@ -87,7 +90,7 @@ def examine(
         return _customer(ledger, action, prediction)
     answer, known, toolbox = Answer(ledger.ask(action), prediction.text, failed), ledger.known, ledger.toolbox
     findings = [
-        _form("form", prediction),
+        _form("form", prediction, action),
         *_call(ledger, action, answer),
         _schema(answer, ledger),
         *names(answer, known, toolbox),

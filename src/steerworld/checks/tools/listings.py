@@ -88,7 +88,7 @@ class Listings:
             more = [value for _, value in matching(answer.value, asked.tool.paging.more)]
             cursor = [value for value in more if value and isinstance(value, str)]
             walk.onward = cursor or ([*following, *cursors] if walk.continues(page) and all(more) else [])
-            walk.by_cursor = walk.by_cursor or bool(cursor) or _has_cursor(page)
+            walk.by_cursor = walk.by_cursor or bool(cursor) or None in more or _has_cursor(page)
             walk.pages[_page_key(page)] = names
             self._walks[_parted(asked)[0]] = walk
 
