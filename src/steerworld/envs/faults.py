@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from steerworld.checks.domains import is_customers
-from steerworld.checks.steering.schedule import Objection, Plan, Schedule, Steps
+from steerworld.checks.steering.schedule import CUSTOMERS_TURN, Objection, Plan, Schedule, Steps
 from steerworld.core.directives import CUTS, ERRORS, FAULTS
 from steerworld.core.errors import require, unknown
 from steerworld.core.protocols import Actor, Environment, Session, require_answers
@@ -106,12 +106,8 @@ class Faulty(Environment):
         return feedbacks
 
     def _due(self, session: _Session, action: str) -> Steps:
-        def objection(directive: Directive) -> Objection | None:
-            if is_customers(session.task, action):
-                return Objection("the customer answers this", contradicts=False)
-            return None
-
-        due = session.schedule.advance(action, objection)
+        against = CUSTOMERS_TURN if is_customers(session.task, action) else None
+        due = session.schedule.advance(action, lambda _: against)
         sizes = (d for d in due.directives if d.kind == "page_size")
         unmet = [d for d in sizes if not self._inner._resize_page(session.inner, action, d.value)]
         return due._replace(directives=tuple(one for one in due.directives if one not in unmet))

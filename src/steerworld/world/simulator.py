@@ -8,7 +8,7 @@ from steerworld.checks.domains import Checks, is_customers, judge, open_ledger
 from steerworld.checks.ledger import Ledger
 from steerworld.checks.steering.obedience import has_kind, take
 from steerworld.checks.steering.objections import objection, require_fits
-from steerworld.checks.steering.schedule import Objection, Plan, Schedule, Steps
+from steerworld.checks.steering.schedule import CUSTOMERS_TURN, Objection, Plan, Schedule, Steps
 from steerworld.checks.steering.starts import planned
 from steerworld.checks.tools.binding import bound
 from steerworld.checks.tools.ledger import ToolLedger
@@ -180,7 +180,7 @@ class Simulator(Environment):
     def _attempt(self, session: _Session, action: str) -> _Attempt:
         def against(directive: Directive) -> Objection | None:
             if is_customers(session.task, action):
-                return Objection("the customer answers this", contradicts=False)
+                return CUSTOMERS_TURN
             return objection(directive, session.ledger, action)
 
         due = session.schedule.advance(action, against)

@@ -120,15 +120,15 @@ def pins_of(directive: Directive) -> dict[str, Json]:
 
 
 def _of_call(directive: Directive, ledger: ToolLedger, asked: Asked) -> Objection | None:
-    kind, count = directive.kind, _listed(asked)
-    if kind == "length":
-        return Objection(hindrance(asked), contradicts=False) if hindrance(asked) else _too_long(asked, directive.value)
+    kind, count, hindered = directive.kind, _listed(asked), hindrance(asked)
     if kind in ("pin", "ending"):
         pins = pins_of(directive)
         against = next(filter(None, (_pin(ledger, asked, *pair) for pair in pins.items())), None)
-        return Objection(hindrance(asked), contradicts=not against) if pins and hindrance(asked) else against
-    if hindrance(asked):
-        return Objection(hindrance(asked), contradicts=False)
+        return Objection(hindered, contradicts=not against) if pins and hindered else against
+    if hindered:
+        return Objection(hindered, contradicts=False)
+    if kind == "length":
+        return _too_long(asked, directive.value)
     if count is None or (kind == "page_size" and not asked.tool.paging):
         return Objection(f"{asked.name} has no {'pages' if kind == 'page_size' else 'list'}", contradicts=False)
     if kind == "partial" and count <= directive.value:

@@ -26,6 +26,9 @@ class Objection(NamedTuple):
     """If not, the directive merely has no bearing on the step."""
 
 
+CUSTOMERS_TURN = Objection("the customer answers this", contradicts=False)
+
+
 class Steps(NamedTuple):
     directives: tuple[Directive, ...] = ()
     refusals: tuple[str, ...] = ()
