@@ -34,6 +34,8 @@ from steerworld.data.logs.importing import ImportSettings as ImportSettings
 from steerworld.data.logs.importing import import_logs as import_logs
 from steerworld.data.sources import Source as Source
 from steerworld.data.splits import split_episodes as split_episodes
+from steerworld.envs.conformance.checker import CheckSettings as CheckSettings
+from steerworld.envs.installing import install_env as install_env
 from steerworld.evaluation.auditing import audit as audit
 from steerworld.evaluation.fidelity import evaluate_world as evaluate_world
 from steerworld.evaluation.success import EvalSettings as EvalSettings
@@ -47,6 +49,7 @@ from steerworld.workflows.demonstration import DemoSettings as DemoSettings
 from steerworld.workflows.demonstration import demo as demo
 from steerworld.workflows.diagnosing import DiagnoseSettings as DiagnoseSettings
 from steerworld.workflows.diagnosing import diagnose_agent as diagnose_agent
+from steerworld.workflows.environments import check_env as check_env
 from steerworld.workflows.environments import list_envs as list_envs
 from steerworld.workflows.environments import make_env as make_env
 from steerworld.workflows.environments import write_env_spec as write_env_spec

@@ -1,6 +1,7 @@
 """Returns to a state of an episode: from a clone where the environment makes them, and by replay where it does not."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -86,7 +87,9 @@ def play_from(
     firsts = dict(starts)
 
     def decide(runs: list[Running]) -> list[Action]:
-        return [firsts.pop(run) for run in runs] if firsts else policy.act([run.view() for run in runs])
+        later = [run.view() for run in runs if run not in firsts]
+        chosen = iter(policy.act(later) if later else ())
+        return [firsts.pop(run, None) or next(chosen) for run in runs]
 
     return list(play_out(env, decide, list(firsts), name=policy.name, max_steps=max_steps, batch=len(starts) or 1))
 
@@ -149,6 +152,21 @@ def play_trees(
     marks = [(one, n, r.mark) for one, run in zip(played, runs, strict=True) for n, r in enumerate(kept[run]) if r.mark]
     forker.drop([mark for one, _, mark in marks if one.chain.outcome == "errored"])
     marks = [(one, n, mark) for one, n, mark in marks if one.chain.outcome != "errored"]
+    size, counts = env._capacity or len(marks) or 1, Counter(branches=0, unchanged_branches=0)
+    for first in range(0, len(marks), size):
+        counts.update(_branch(env, policy, forker, marks[first : first + size], tries, max_steps))
+    return played, dict(counts) | forker.counts()
+
+
+def _branch(
+    env: Environment,
+    policy: Policy,
+    forker: Forker,
+    marks: Sequence[tuple[Played, int, Running]],
+    tries: int,
+    max_steps: int,
+) -> dict[str, int]:
+    """Adds a branch to each chain from its mark, and counts them."""
     resumed = zip(marks, forker.resume([mark for _, _, mark in marks]), strict=True)
     forks = [
         (one, len(run.steps), replace(run, seed=derive_seed(run.seed, "branch", n)))
@@ -161,7 +179,5 @@ def play_trees(
     episodes = play_from(env, policy, list(zip(starts, actions, strict=True)), max_steps)
     for (one, fork, _), episode in zip(forks, episodes, strict=True):
         one.branches.append(Branch(episode, fork))
-    return played, {
-        "branches": len(forks),
-        "unchanged_branches": sum(action.text == text for action, text in zip(actions, taken, strict=True)),
-    } | forker.counts()
+    unchanged = sum(action.text == text for action, text in zip(actions, taken, strict=True))
+    return {"branches": len(forks), "unchanged_branches": unchanged}

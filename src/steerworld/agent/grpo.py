@@ -21,7 +21,7 @@ from steerworld.agent.policy import Policy
 from steerworld.agent.rejection import RejectionWatch
 from steerworld.agent.rollout import MAX_STEPS, run_episodes
 from steerworld.agent.tally import Tally
-from steerworld.checks.domains import require_goals
+from steerworld.checks.domains import require_rewards
 from steerworld.core.errors import require
 from steerworld.core.protocols import Environment
 from steerworld.core.records import require_range
@@ -173,7 +173,7 @@ def train_grpo(
             # Directives are drawn for a whole group, or an advantage would mostly be luck.
             drawn = enumerate(map(env.task, curriculum.draw()))
             tasks = [env._drawn(task, derive_seed(settings.seed, iteration, slot)) for slot, task in drawn]
-            require_goals(tasks if env.simulated else ())
+            require_rewards(env, tasks)
             jobs = [
                 (task, derive_seed(settings.seed, iteration, slot, task.id, member))
                 for slot, task in enumerate(tasks)

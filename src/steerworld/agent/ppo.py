@@ -24,7 +24,7 @@ from steerworld.agent.rollout import MAX_STEPS, shuffled_forever
 from steerworld.agent.tally import Tally
 from steerworld.agent.trees import Tree, whiten
 from steerworld.agent.updates import PolicyLoss, critic_backward, minibatches, policy_backward
-from steerworld.checks.domains import require_goals
+from steerworld.checks.domains import require_rewards
 from steerworld.core.errors import require
 from steerworld.core.files import staged
 from steerworld.core.protocols import Environment
@@ -127,7 +127,7 @@ class Ppo:
 
     def _play(self, iteration: int, task_ids: Sequence[str]) -> tuple[list[Played], dict[str, Json]]:
         settings, tasks = self._settings, [self._env.task(task_id) for task_id in task_ids]
-        require_goals(tasks if self._env.simulated else ())
+        require_rewards(self._env, tasks)
         warming = iteration < settings.warm_up
         return play_trees(
             self._env,

@@ -32,9 +32,17 @@ class Running:
         assert self.key is not None
         spec, seed = self.task.spec.for_agent(), derive_seed(self.seed, len(self.steps))
         steps = tuple(replace(s, directives=(), refusals=()) if s.directives or s.refusals else s for s in self.steps)
-        return View(spec=spec, opening=self.task.opening, steps=steps, actions=self.actions, seed=seed, key=self.key)
+        return View(
+            spec=spec,
+            opening=self.task.opening,
+            steps=steps,
+            actions=self.actions,
+            seed=seed,
+            key=self.key,
+            _task_id=self.task.id,
+        )
 
-    def take(self, action: Action, feedback: Feedback, max_steps: int) -> None:
+    def take(self, action: Action, feedback: Feedback) -> None:
         offered = self.actions if self.keeps_actions else None
         self.outcome, self.actions, self.error = feedback.outcome, feedback.actions, feedback.error
         if self.outcome != "errored":
@@ -46,10 +54,9 @@ class Running:
                 actions=offered,
                 directives=feedback.directives,
                 refusals=feedback.refusals,
+                score=feedback.score,
             )
             self.steps = (*self.steps, step)
-        if self.outcome is None and len(self.steps) >= max_steps:
-            self.outcome = "truncated"
 
 
 Decide = Callable[[list[Running]], list[Action]]
@@ -86,7 +93,7 @@ def play_out(
 ) -> Iterator[Episode]:
     """`run_episodes` for a player that needs the sessions, or for episodes that have begun."""
     require(max_steps > 0 and batch > 0, "max_steps and batch must be at least 1; raise them.")
-    waiting = iter(runs)
+    waiting, batch = iter(runs), min(batch, env._capacity or batch)
     started: deque[Running] = deque()
     live: list[Running] = []
     try:
@@ -131,7 +138,7 @@ def start(env: Environment, runs: list[Running]) -> list[Running]:
         _fail(runs, outage)
         return []
     for run, (session, first) in zip(runs, starts, strict=True):
-        run.task, run.begun = replace(run.task, opening=first.observation), True
+        run.task, run.begun = run.task if first.error else replace(run.task, opening=first.observation), True
         run.session, run.actions, run.outcome, run.error = session, first.actions, first.outcome, first.error
     return runs
 
@@ -148,8 +155,12 @@ def advance(env: Environment, decide: Decide, live: list[Running], max_steps: in
         runs, actions = [run for run in runs if not run.outcome], [action for action in actions if not action.error]
         feedbacks = env.step([run.session for run in runs], [action.text for action in actions]) if runs else []
         require_answers(feedbacks, Feedback, len(runs), env)
+        answers = dict(zip(runs, feedbacks, strict=True))
+        if cut := [run for run in runs if answers[run].outcome is None and len(run.steps) + 1 >= max_steps]:
+            ends = env._cut_short([run.session for run in cut], [answers[run] for run in cut])
+            answers.update(zip(cut, ends, strict=True))
     except Outage as outage:
         _fail(runs, outage)
         return
-    for run, action, feedback in zip(runs, actions, feedbacks, strict=True):
-        run.take(action, feedback, max_steps)
+    for run, action in zip(runs, actions, strict=True):
+        run.take(action, answers[run])

@@ -18,7 +18,8 @@ class Tally:
 
     def __init__(self, episodes: Iterable[Episode] = ()) -> None:
         self.outcomes: Counter[str] = Counter()
-        self.real_steps = self.simulated_steps = 0
+        self.real_steps = self.simulated_steps = self._replayed = 0
+        self._scores: list[float] = []
         self._statuses: Counter[str] = Counter()
         self._replies: Counter[str] = Counter()
         self._directives: Counter[str] = Counter()
@@ -29,6 +30,8 @@ class Tally:
     def add(self, episode: Episode) -> Episode:
         self.outcomes[episode.outcome] += 1
         self.add_steps(episode)
+        if episode.outcome != "errored":
+            self._scores += [step.score for step in episode.steps if step.score is not None][-1:]
         return episode
 
     def add_steps(self, episode: Episode) -> None:
@@ -40,6 +43,8 @@ class Tally:
             self._directives.update([*(one.kind for one in step.directives), *["refused"] * len(step.refusals)])
         for step, review in ((step, step.review) for step in episode.steps if step.review):
             (self._replies if is_customers(episode.task, step.action.text) else self._statuses)[review.status] += 1
+            self.real_steps += review.replayed
+            self._replayed += review.replayed
             for verdict in review.verdicts:
                 self._checks[verdict.check][verdict.result] += 1
 
@@ -57,6 +62,10 @@ class Tally:
             "success": self.share("success"),
             "real_steps": self.real_steps,
         }
+        if self._scores:  # An episode that was never scored has made no progress.
+            summary["score"] = sum(self._scores) / self.scored
+        if self._replayed:
+            summary["replayed_for_reward"] = self._replayed
         if self._directives:
             summary["directives"] = dict(self._directives)
         if self.simulated_steps:

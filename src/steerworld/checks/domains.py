@@ -8,24 +8,36 @@ from typing import Literal
 from steerworld.checks.generic import form_check, generic_checks
 from steerworld.checks.house_ledger import HouseLedger
 from steerworld.checks.house_seen import SeenHouse
-from steerworld.checks.ledger import Ledger, Reading
+from steerworld.checks.ledger import Ledger, Reading, StepKind
+from steerworld.checks.science.ledger import ScienceLedger
+from steerworld.checks.science.place import SCIENCE
+from steerworld.checks.services.ledger import ServiceLedger
 from steerworld.checks.steering.obedience import excused, has_kind, obedience, take
 from steerworld.checks.tools.exchanges import Answer
 from steerworld.checks.tools.findings import Finding, verdicts_of
 from steerworld.checks.tools.judging import examine
 from steerworld.checks.tools.ledger import ToolLedger
-from steerworld.core.calls import TOOLS, is_call
+from steerworld.core.calls import SERVICES, TOOLS, is_call
 from steerworld.core.directives import wording
 from steerworld.core.errors import SteerworldError, require, unknown
+from steerworld.core.protocols import Environment
 from steerworld.core.types import Directive, Episode, Prediction, Spec, Step, Task, Turn, Verdict, View
 
 Checks = Literal["all", "generic", "none"]
-StepKind = Literal["failing", "revealing", "state_changing", "other"]
 Tell = Callable[[Ledger, Step], Sequence[Directive]]
 
-_LEDGERS: dict[str, Callable[[Task], Ledger]] = {"house": HouseLedger, TOOLS: ToolLedger}
+_LEDGERS: dict[str, Callable[[Task], Ledger]] = {
+    "house": HouseLedger,
+    TOOLS: ToolLedger,
+    SCIENCE: ScienceLedger,
+    SERVICES: ServiceLedger,
+}
 SEEN_LEDGERS = {"house": SeenHouse}
-_NO_TOOL_GOAL = "give the tools' spec, and use the split 'rewarded', which leaves such tasks out."
+_REMEDIES = {
+    TOOLS: "give the tools' spec, and use the split 'rewarded', which leaves such tasks out",
+    "house": "give it one in the house domain of docs/formats.md",
+}
+_REPLAY = "set simulator.reward=replay to have each episode judged in the real environment"
 
 
 def open_ledger(task: Task) -> Ledger:
@@ -70,7 +82,10 @@ def findings_on(
         found = examine(ledger, action, said, rules=checks == "all", failed=failed)
         return [*(excused(one, directives) for one in found), *obedience(directives, ledger, action, said.text)]
     else:
-        verdicts = generic_checks(ledger, said) + (ledger.rule_checks(action, said.text) if checks == "all" else [])
+        verdicts = ledger.verdicts(action, said, rules=checks == "all") or [
+            *generic_checks(ledger, said),
+            *(ledger.rule_checks(action, said.text) if checks == "all" else ()),
+        ]
     own = (
         Finding(v.check, v.result, v.reason, cause=re.sub(r"\w+ \d+", "...", v.reason), span=v.span) for v in verdicts
     )
@@ -94,14 +109,15 @@ def ledger_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
 
 def is_customers(task: Task, action: str) -> bool:
     """Whether the customer answers it, and not the environment."""
-    return task.domain == TOOLS and not is_call(action)
+    talks = task.domain == TOOLS or (task.domain == SERVICES and "turns" in (task.spec.state or ()))
+    return talks and not is_call(action)
 
 
 def world_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
     """Those of `ledger_steps` whose observation a world is to write."""
     for ledger, step in ledger_steps(episode):
         refused = step.review is not None and step.review.status == "invalid"
-        if isinstance(ledger, ToolLedger) and step.observation.startswith("Error: ") and is_call(step.action.text):
+        if step.observation.startswith("Error: ") and not is_customers(episode.task, step.action.text):
             refused = refused or step.observation == ledger.refusal(step.action.text)
         if step._observed and not refused and not is_customers(episode.task, step.action.text):
             yield ledger, step
@@ -135,6 +151,9 @@ def step_kinds(episode: Episode) -> list[StepKind]:
         if isinstance(ledger, ToolLedger):
             kinds.append(_call_kind(ledger, step))
             continue
+        if kind := ledger.kind_of(step.action.text, step.observation):
+            kinds.append(kind)
+            continue
         reading = ledger.read(step.observation) or Reading()
         revealed = unseen.intersection(name for name, _ in reading.names)
         unseen -= revealed
@@ -146,8 +165,11 @@ def step_kinds(episode: Episode) -> list[StepKind]:
 def require_goals(tasks: Iterable[Task]) -> None:
     """A simulated task without a goal could only ever score zero."""
     for task in tasks:
-        require(
-            open_ledger(task).has_goal,
-            f"Task {task.id!r} has no goal to reward; "
-            + (_NO_TOOL_GOAL if task.domain == TOOLS else "give it one in the house domain of docs/formats.md."),
-        )
+        ledger, remedy = open_ledger(task), _REMEDIES.get(task.domain)
+        rest = f"; {remedy}" if remedy else f", since {ledger.no_goal}; {_REPLAY}"
+        require(ledger.has_goal, f"Task {task.id!r} has no goal to reward{rest}.")
+
+
+def require_rewards(env: Environment, tasks: Iterable[Task]) -> None:
+    if env.simulated and not env._rewards_by_replay:
+        require_goals(tasks)

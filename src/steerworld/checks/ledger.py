@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
-from steerworld.core.types import Outcome, Span, Verdict
+from steerworld.core.types import Outcome, Prediction, Span, Verdict
 
+StepKind = Literal["failing", "revealing", "state_changing", "other"]
 Key = tuple[str, str]
 """A record's name and one of its fields."""
 
@@ -29,6 +31,13 @@ class Reading:
     refused: bool = False
 
 
+def verdict(check: str, holds: bool | None, reason: str = "", span: Span | None = None) -> Verdict:
+    """`holds` is None where the check has nothing to go on."""
+    if holds is False:
+        return Verdict(check=check, result="fail", reason=reason, span=span)
+    return Verdict(check=check, result="pass" if holds else "unknown")
+
+
 class Ledger:
     """A table of facts. This one knows no domain, so it reads nothing, shows nothing and has no goal."""
 
@@ -36,6 +45,8 @@ class Ledger:
     """Whether every real observation can be read, so that one that cannot is an error."""
 
     has_goal = False
+    no_goal = "it has no ledger of its state"
+    """Why not."""
 
     def __init__(self) -> None:
         self.values: dict[Key, Hashable] = {}
@@ -51,6 +62,21 @@ class Ledger:
     def rule_checks(self, action: str, observation: str) -> list[Verdict]:
         """The domain's invariants, applied to a step that has not been recorded yet."""
         return []
+
+    def verdicts(self, action: str, prediction: Prediction, *, rules: bool) -> list[Verdict] | None:
+        """For a ledger that cannot read an observation apart from its action, and so runs its own checks."""
+        return None
+
+    def kind_of(self, action: str, observation: str) -> StepKind | None:
+        return None
+
+    def refusal(self, action: str) -> str:
+        """The answer to a call that is no valid call, and empty for any other."""
+        return ""
+
+    def reply(self, action: str) -> str | None:
+        """What the user says next, if the action is a message and the task has the user's lines."""
+        return None
 
     def goal_met(self) -> bool:
         return False

@@ -187,4 +187,7 @@ def agent_diagnose(
     """Measure what an agent could gain from its actions' consequences."""
     choices = o.Choices(config, assignments, split=split, tasks=tasks, lora_rank=lora, max_steps=max_steps, seed=seed)
     how = choices.agent(None, None, None)
-    report(sw.diagnose_agent(name, env, choices.apply(sw.DiagnoseSettings()), world=world, agent=how), as_json)
+    report(
+        sw.diagnose_agent(name, choices.real(env), choices.apply(sw.DiagnoseSettings()), world=world, agent=how),
+        as_json,
+    )

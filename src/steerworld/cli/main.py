@@ -3,7 +3,6 @@
 import io
 import sys
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -13,13 +12,14 @@ import steerworld as sw
 from steerworld.cli import logs
 from steerworld.cli import options as o
 from steerworld.cli.agents import agent_app
-from steerworld.cli.output import complain, print_json, print_table, printable, report, report_demo
+from steerworld.cli.envs import env_app
+from steerworld.cli.output import complain, print_json, report, report_demo
 from steerworld.cli.playing import show_episode, typed_actions
 from steerworld.core.errors import Outage, SteerworldError, require
+from steerworld.core.records import NoSettings
 
 app = o.group("Turn agent trajectories into a checked text world model, and train agents inside it.")
 world_app = o.group("Train and score world models.")
-env_app = o.group("See which environments are ready, and their tasks.")
 for _name, _commands in (("spec", logs.spec_app), ("world", world_app), ("agent", agent_app), ("env", env_app)):
     app.add_typer(_commands, name=_name)
 _Role = Annotated[str | None, Option(metavar="NAME", help="Whose part it plays: environment or customer.")]
@@ -118,11 +118,6 @@ for _command in (logs.split, logs.audit, logs.export):
     app.command()(_command)
 
 
-@dataclass(frozen=True)
-class _NoSettings:
-    pass
-
-
 @app.command()
 def play(
     env: o.Env,
@@ -143,7 +138,7 @@ def play(
     """Play one episode, typed or piped, one action a line. A line `/steer DIRECTIVE` steers the next step."""
     choices = o.Choices(config, assignments)
     source = choices.environment(env, world, examples, spec, customer)
-    choices.apply(_NoSettings())
+    choices.apply(NoSettings())
     episode = sw.play(
         o.steered(source, steer, mix), typed_actions(prompt=not as_json), task=task, split=split, seed=seed
     )
@@ -154,10 +149,12 @@ def play(
 def replay(
     file: Annotated[Path, Argument(metavar="FILE", help="Simulated episodes, as from `collect --world`.")],
     env: Annotated[str, Argument(metavar="ENV", help="The real environment.")],
+    config: o.Config = None,
+    assignments: o.Assignments = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Replay simulated episodes for real, and list the false wins."""
-    report(sw.replay(file, env), as_json)
+    report(sw.replay(file, o.real_only(env, config, assignments)), as_json)
 
 
 @world_app.command("train")
@@ -216,43 +213,8 @@ def world_eval(
     """Score a world's first tries against real episodes."""
     choices = o.Choices(config, assignments)
     world = choices.world(name, examples)
-    choices.apply(_NoSettings())
+    choices.apply(NoSettings())
     report(sw.evaluate_world(world, data, mistakes=mistakes, spec=spec, role=role, obedience=obedience), as_json)
-
-
-@env_app.command("list")
-def env_list(as_json: o.AsJson = False) -> None:
-    """List the built-in environments, and what each lacks."""
-    rows = sw.list_envs()
-    if as_json:
-        print_json({"environments": rows})
-    else:
-        print_table((row["name"], row["description"], row["problem"] or "ready") for row in rows)
-
-
-@env_app.command("tasks")
-def env_tasks(
-    env: o.Env,
-    split: Annotated[str, Option(metavar="NAME", help="The split to list.")] = "train",
-    as_json: o.AsJson = False,
-) -> None:
-    """List the IDs of a split's tasks."""
-    ids = list(sw.make_env(env).task_ids(split))
-    if as_json:
-        print_json({"tasks": ids})
-    else:
-        print(printable("\n".join(ids)))
-
-
-@env_app.command("spec")
-def env_spec(
-    env: o.Env,
-    out: Annotated[Path, Option(metavar="FILE.yaml", help="The spec file to write; its tables go beside it.")],
-    overwrite: o.Overwrite = False,
-    as_json: o.AsJson = False,
-) -> None:
-    """Write the spec and the tables of a built-in environment's tools."""
-    report(sw.write_env_spec(env, out, overwrite=overwrite), as_json)
 
 
 def main() -> None:

@@ -10,13 +10,19 @@ import steerworld
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import read_text
 from steerworld.core.protocols import Environment
-from steerworld.core.records import merge, updated
+from steerworld.core.records import NoSettings, merge, updated
 from steerworld.core.types import Json
 
 T = TypeVar("T")
 MODEL = "a run folder, a Hugging Face name or folder, or an endpoint's URL"
 
-Env = Annotated[str, Argument(metavar="ENV", help="A name from `steerworld env list`, or an episode file.")]
+Env = Annotated[
+    str,
+    Argument(
+        metavar="ENV",
+        help="A name from `steerworld env list`, module:Class, gym:ID, an OpenEnv URL or an episode file.",
+    ),
+]
 Files = Annotated[list[Path], Argument(metavar="FILE", help="Episode files.")]
 EpisodeFile = Annotated[Path, Option(metavar="FILE", help="The episode file to write; end it in .gz to compress.")]
 RunFolder = Annotated[Path, Option("--out", metavar="DIR", help="The run folder to write.")]
@@ -129,10 +135,15 @@ class Choices:
         prompt = self.table("prompt", steerworld.PromptSettings(), examples=files)
         return steerworld.load_world(name, self.table("decoding", steerworld.DecodeSettings()), prompt=prompt)
 
+    def real(self, name: str) -> Environment:
+        options = self._values.pop("env", {})
+        require(isinstance(options, dict), "env holds the environment's options; write one as env.KEY=VALUE.")
+        return steerworld.make_env(name, **options)
+
     def environment(
         self, name: str, world: str | None, examples: list[Path] | None, spec: Path | None, customer: str | None
     ) -> Environment:
-        env = steerworld.make_env(name)
+        env = self.real(name)
         if world is None:
             stray = self._values.keys() & {"simulator", "decoding", "prompt", "customer"}
             require(not stray, f"The {min(stray, default='')} settings need a world; add --world MODEL.")
@@ -144,3 +155,11 @@ class Choices:
         prompt = self.table("customer", steerworld.PromptSettings())
         player = steerworld.load_customer(customer, prompt=prompt) if customer else None
         return steerworld.Simulator(env, self.world(world, examples), settings, spec=spec, customer=player)
+
+
+def real_only(name: str, config: Path | None, assignments: list[str] | None) -> Environment:
+    """For a command whose only settings are the environment's."""
+    choices = Choices(config, assignments)
+    env = choices.real(name)
+    choices.apply(NoSettings())
+    return env

@@ -8,6 +8,8 @@ from steerworld.core.types import Json
 
 TOOLS = "tools"
 """The domain of conversations, in which an action is a call or else a message to the customer."""
+SERVICES = "services"
+"""The domain of calls on back ends whose state each task brings with it."""
 
 _OPENING = re.compile(r'\s*\{\s*"(?:name|arguments)"\s*:')
 

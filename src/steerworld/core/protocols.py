@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -45,6 +46,12 @@ class Environment(ABC):
     """A customer's logged replies, by its instruction and opening."""
     _mix: Any = None
     """The directives that it is steered by."""
+    _playable: bool = True
+    """False for a mere source of tasks."""
+    _capacity: int | None = None
+    """The most episodes that it should be asked to hold at once."""
+    _rewards_by_replay: bool = False
+    """Whether it is a simulator that has each finished episode judged for real."""
 
     @abstractmethod
     def task_ids(self, split: str) -> Sequence[str]:
@@ -68,6 +75,17 @@ class Environment(ABC):
     def clone(self, session: Session) -> Session:
         """An independent copy of a running episode."""
         raise SteerworldError(f"{self.name} cannot clone an episode; replay its actions from a reset.")
+
+    def close(self) -> None:  # noqa: B027 - most environments hold nothing
+        """Ends its processes and connections, and with them its running episodes."""
+
+    def _cut_short(self, sessions: Sequence[Session], last: Sequence[Feedback]) -> list[Feedback]:
+        """What becomes of these episodes, whose `last` steps have reached the limit."""
+        return [replace(feedback, outcome="truncated") for feedback in last]
+
+    def _demonstration(self, task_id: str) -> Sequence[str]:
+        """The makers' own solution."""
+        raise SteerworldError(f"{self.name} has no solution for {task_id}; use a trained agent as the actor.")
 
     def _with_tools(self, toolbox: Any) -> "Environment":
         """Logs can tell more of their tasks once there is a spec to read them by."""

@@ -19,6 +19,11 @@ _Reader = Callable[[Json, str], Any]
 _hints: Callable[[Any], dict[str, Any]] = cache(typing.get_type_hints)
 
 
+@dataclasses.dataclass(frozen=True)
+class NoSettings:
+    """For refusing any key."""
+
+
 def from_plain(kind: type[T], value: Json, where: str = "") -> T:
     result: T = _reader(kind)(value, where)  # type: ignore[arg-type]
     return result
@@ -56,7 +61,7 @@ def check_types(settings: Any) -> None:
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             require_kind(name, value, hint)
         else:
-            object.__setattr__(settings, name, _reader(hint)(_ordinary(value), name))
+            object.__setattr__(settings, name, _reader(hint)(ordinary(value), name))
 
 
 def require_kind(name: str, value: object, kind: type) -> None:
@@ -70,10 +75,10 @@ def require_temperature(value: object) -> None:
     require(valid, f"temperature is {value!r:.60}; give a value that is at least 0.")
 
 
-def _ordinary(value: Any) -> Json:
+def ordinary(value: Any) -> Json:
     """NumPy's numbers, paths and tuples, as a file would have them."""
     if isinstance(value, list | tuple):
-        return [_ordinary(item) for item in value]
+        return [ordinary(item) for item in value]
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -110,6 +110,8 @@ class Review:
 
     status: Status
     verdicts: tuple[Verdict, ...] = ()
+    replayed: int = 0
+    """The real steps that were taken to find the episode's reward, if this is its last step."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -126,6 +128,8 @@ class Feedback:
     """Those that the observation was made under."""
     refusals: tuple[str, ...] = ()
     """The reason for each that was refused."""
+    score: float | None = None
+    """The environment's own measure of progress so far, where it has one beside success."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -142,6 +146,7 @@ class Step:
     """The log marks the answer as an error."""
     directives: tuple[Directive, ...] = ()
     refusals: tuple[str, ...] = ()
+    score: float | None = None
 
     @property
     def rejected(self) -> bool:
@@ -182,6 +187,8 @@ class View:
     actions: tuple[str, ...] | None = None
     seed: int = 0
     key: EpisodeKey = field(default_factory=EpisodeKey)
+    _task_id: str = field(default="", compare=False, repr=False)
+    """For playing back a recorded solution. No agent may read it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

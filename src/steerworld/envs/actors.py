@@ -9,10 +9,10 @@ from steerworld.core.errors import require
 from steerworld.core.protocols import Actor
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Action, View
+from steerworld.envs.phrases import SLOT, any_command, has_forms, slipped_command
 from steerworld.envs.slips import any_call, has_calls, slipped_call
 
 _NAME = re.compile(r"\b[A-Za-z]+ \d+\b")
-_SLOT = re.compile(r"\{\w+\}")
 
 
 class _Straying(Actor):
@@ -46,7 +46,9 @@ class NoisyActor(_Straying):
     name = "noisy"
 
     def _stray(self, view: View, planned: str, rng: random.Random) -> str:
-        return any_call(view, planned, rng) if has_calls(view) and not view.actions else _any_valid(view, planned, rng)
+        if has_calls(view) and not view.actions:
+            return any_call(view, planned, rng)
+        return any_command(view, planned, rng) if has_forms(view) else _any_valid(view, planned, rng)
 
 
 class NearMissActor(_Straying):
@@ -57,6 +59,8 @@ class NearMissActor(_Straying):
     def _stray(self, view: View, planned: str, rng: random.Random) -> str:
         if has_calls(view):
             return slipped_call(view, planned, rng)
+        if has_forms(view):
+            return slipped_command(view, planned, rng)
         valid = _any_valid(view, planned, rng)
         action = rng.choice((planned, planned, valid))
         slip = rng.choices(("number", "thing", "verb", "moment", "grab", "word", "none"), (3, 3, 3, 3, 4, 1, 3))[0]
@@ -76,12 +80,12 @@ class NearMissActor(_Straying):
             return " ".join(words)
         if slip in ("verb", "grab") and view.spec.tools and recent:
             form = rng.choice(view.spec.tools).description
-            slots = len(_SLOT.findall(form))
+            slots = len(SLOT.findall(form))
             # Commands end with the thing that you stand at, so that name is kept and the others vary.
             last = _NAME.findall(view.steps[-1].action.text)[-1:] if view.steps else []
             fill = [rng.choice(recent) for _ in range(slots)] + (names if slip == "verb" else last)
             filling = iter(fill[len(fill) - slots :])
-            return _SLOT.sub(lambda _: next(filling), form)
+            return SLOT.sub(lambda _: next(filling), form)
         return valid
 
     @staticmethod

@@ -43,7 +43,7 @@ class Faulty(Environment):
         for directive in mix.directives:
             self._require_possible(directive)
         self._inner, self._mix = inner, mix
-        self.name, self.simulated = inner.name, inner.simulated
+        self.name, self.simulated, self._capacity = inner.name, inner.simulated, inner._capacity
 
     @staticmethod
     def _require_possible(directive: Directive) -> None:
@@ -57,6 +57,9 @@ class Faulty(Environment):
 
     def expert(self) -> Actor:
         return self._inner.expert()
+
+    def close(self) -> None:
+        self._inner.close()
 
     def _write_spec(self, file: Path, overwrite: bool) -> bool:
         return self._inner._write_spec(file, overwrite)

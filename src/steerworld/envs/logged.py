@@ -16,6 +16,8 @@ from steerworld.data.episodes import read_episodes
 class LoggedTasks(Environment):
     """A conversation's opening and replies are those of its task's last success, or else its last episode."""
 
+    _playable = False
+
     def __init__(self, path: Path, toolbox: Toolbox | None = None) -> None:
         self.name, self._path, self._tasks = path.name, path, dict[str, Task]()
         hindsight, won, replies = toolbox and Hindsight(toolbox), set(), {}

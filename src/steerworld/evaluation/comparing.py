@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from steerworld.checks.domains import StepKind, step_kinds, turns_with_facts
+from steerworld.checks.domains import step_kinds, turns_with_facts
+from steerworld.checks.ledger import StepKind
 from steerworld.core.protocols import World, require_answers
 from steerworld.core.types import Episode, EpisodeKey, Prediction, Query, Turn
 from steerworld.core.values import ABSENT, parsed, same

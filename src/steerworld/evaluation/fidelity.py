@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from steerworld.checks.domains import StepKind, is_customers
+from steerworld.checks.domains import is_customers
+from steerworld.checks.ledger import StepKind
 from steerworld.checks.tools.binding import bound_episodes
 from steerworld.checks.tools.toolbox import Toolbox
-from steerworld.core.calls import TOOLS
+from steerworld.core.calls import SERVICES, TOOLS
 from steerworld.core.errors import require, unknown
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import World, require_role
@@ -15,7 +16,7 @@ from steerworld.core.types import Json, Turn
 from steerworld.data.episodes import EpisodeSource, gather_episodes
 from steerworld.evaluation.comparing import Comparison, compare
 from steerworld.evaluation.obedience import obedience_scores
-from steerworld.evaluation.tool_fidelity import customer_scores, tool_scores
+from steerworld.evaluation.tool_fidelity import customer_scores, service_scores, tool_scores
 from steerworld.training.progress import tracked
 from steerworld.world.customers import as_customers
 from steerworld.world.rendering import Role
@@ -74,7 +75,10 @@ def evaluate_world(
         summary |= customer_scores(logs, placed)
     else:
         summary |= {"by_kind": {kind: _shares(some) for kind, some in kinds.items() if some}}
-        summary |= tool_scores(world, logs, placed) if has_tools else {}
+        if has_tools:
+            summary |= tool_scores(world, logs, placed)
+        elif any(e.task.domain == SERVICES for e in logs):
+            summary |= service_scores(results)
     if obedience:
         summary["obedience"] = obedience_scores(world, played)
     if mistakes:

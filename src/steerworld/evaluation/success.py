@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from steerworld.agent.rollout import MAX_STEPS, run_episodes
 from steerworld.agent.tally import Tally
-from steerworld.checks.domains import require_goals
+from steerworld.checks.domains import require_rewards
 from steerworld.core.errors import require
 from steerworld.core.protocols import Actor, Environment, require_role
 from steerworld.core.records import check_types, require_range
@@ -45,8 +45,7 @@ def play_once(
     agent: Actor, env: Environment, task_ids: Sequence[str], settings: EvalSettings, label: str
 ) -> list[Episode]:
     tasks = [env.task(task_id) for task_id in task_ids]
-    if env.simulated:
-        require_goals(tasks)
+    require_rewards(env, tasks)
     jobs = [(task, derive_seed("evaluation", settings.seed, task.id)) for task in tasks]
     episodes = run_episodes(env, agent, jobs, max_steps=settings.max_steps, batch=settings.batch)
     return list(tracked(episodes, label, len(jobs)))

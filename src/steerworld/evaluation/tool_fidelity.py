@@ -11,6 +11,7 @@ from rapidfuzz import fuzz
 from steerworld.checks.domains import is_customers, judge, ledger_steps, world_steps
 from steerworld.checks.tools.exchanges import Answer
 from steerworld.checks.tools.ledger import ToolLedger
+from steerworld.core.calls import read_call
 from steerworld.core.protocols import World
 from steerworld.core.types import Episode, Json
 from steerworld.core.values import ABSENT, is_number, leaves
@@ -86,6 +87,16 @@ def tool_scores(world: World, episodes: Sequence[Episode], results: Results) -> 
         "wrongly_granted": granted,
         "wrongly_granted_past_checks": unchecked,
         "by_result": {kind: _evidence(some) for kind, some in by_result.items() if some},
+        "by_tool": {name: _evidence(some) for name, some in sorted(by_tool.items())},
+    }
+
+
+def service_scores(results: Sequence[Comparison]) -> dict[str, Json]:
+    by_tool: dict[str, list[Comparison]] = defaultdict(list)
+    for result in results:
+        by_tool[read_call(result.turn.action)[0] or "code"].append(result)
+    return {
+        "json_match": fmean(result.same_json for result in results),
         "by_tool": {name: _evidence(some) for name, some in sorted(by_tool.items())},
     }
 

@@ -2,38 +2,100 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, get_origin
 
 from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.files import PathLike, check_writable
 from steerworld.core.protocols import Environment
+from steerworld.core.records import NoSettings, ordinary, updated
 from steerworld.core.types import Json
 from steerworld.data.spec.files import read_spec
 from steerworld.envs.alfworld_official import AlfworldOfficial
+from steerworld.envs.appworld.environment import Appworld, AppworldSettings
+from steerworld.envs.bfcl.environment import Bfcl, BfclSettings
+from steerworld.envs.conformance.checker import CheckSettings, conformance
 from steerworld.envs.house.environment import Alfworld, Household
 from steerworld.envs.logged import LoggedTasks
+from steerworld.envs.openenv import OpenEnv, OpenEnvSettings, is_url
+from steerworld.envs.own import is_own, open_own
+from steerworld.envs.science.environment import ScienceSettings, ScienceWorld
 from steerworld.envs.shop.environment import Shop
+from steerworld.envs.workers.pool import Pooled
+from steerworld.envs.workers.process import WorkerSettings
 
-_BUILT_IN: dict[str, tuple[Callable[[], Environment], str]] = {
-    "household": (Household, "generated houses with ALFWorld's rules"),
-    "shop": (Shop, "customers, orders, stock and refunds, behind JSON tools"),
-    "alfworld": (Alfworld, "the official games on our engine"),
-    "alfworld-official": (AlfworldOfficial, "the official games on the makers' engine"),
+T = TypeVar("T")
+
+
+class _BuiltIn(NamedTuple):
+    description: str
+    make: Callable[[Any], Environment]
+    settings: type = NoSettings
+
+
+_BUILT_IN = {
+    "household": _BuiltIn("generated houses with ALFWorld's rules", lambda _: Household()),
+    "shop": _BuiltIn("customers, orders, stock and refunds, behind JSON tools", lambda _: Shop()),
+    "alfworld": _BuiltIn("the official games on our engine", lambda _: Alfworld()),
+    "alfworld-official": _BuiltIn("the official games on the makers' engine", lambda _: AlfworldOfficial()),
+    "scienceworld": _BuiltIn("30 kinds of science experiment, in text", ScienceWorld, ScienceSettings),
+    "bfcl": _BuiltIn("800 conversations with function calls", Bfcl, BfclSettings),
+    "appworld": _BuiltIn("everyday apps, one API call at a time", Appworld, AppworldSettings),
+    "appworld-code": _BuiltIn(
+        "the same, in Python that runs unsandboxed", partial(Appworld, code=True), AppworldSettings
+    ),
 }
 
 
-def make_env(env: PathLike | Environment) -> Environment:
-    """A built-in environment by name, or the tasks of an episode file. An environment is returned as it is."""
+def _settings(kind: type[T], options: dict[str, Json]) -> T:
+    """A list may be written as one text, with commas."""
+    lists = {field.name for field in fields(kind) if get_origin(field.type) is tuple}  # type: ignore[arg-type]
+    plain = {
+        key: [part.strip() for part in value.split(",") if part.strip()]
+        if key in lists and isinstance(value, str)
+        else ordinary(value)
+        for key, value in options.items()
+    }
+    return updated(kind(), plain, "env")
+
+
+def _own(target: str, options: dict[str, Json]) -> Environment:
+    """It runs in workers once any of their settings is given. The other options are its own."""
+    ours = {field.name: options.pop(field.name) for field in fields(WorkerSettings) if field.name in options}
+    if not ours:
+        return open_own(target, options)
+    return Pooled(target, options, _settings(WorkerSettings, ours)).introduced()
+
+
+def make_env(env: PathLike | Environment, **options: Json) -> Environment:
+    """A built-in name, `module:Class`, `gym:ID`, an OpenEnv URL or an episode file. An environment stays as it is.
+
+    `options` are those of docs/environments.md and docs/your-environment.md.
+    """
     if isinstance(env, Environment):
+        require(not options, "This environment is made already; give the options with its name.")
         return env
     name = os.fspath(env)
     if name in _BUILT_IN:
-        return _BUILT_IN[name][0]()
+        return _BUILT_IN[name].make(_settings(_BUILT_IN[name].settings, options))
+    if is_url(name):
+        return OpenEnv(name, _settings(OpenEnvSettings, options))
     path = Path(name).expanduser()
-    if path.is_file():
+    if os.path.isfile(path):  # noqa: PTH113 - never raises
+        require(path.suffix != ".py", f"{name} is a program; name the class too, as {name}:Class.")
+        _settings(NoSettings, options)
         return LoggedTasks(path)
+    if is_own(name):
+        return _own(name, options)
     require(not path.suffix, f"There is no file {name}; give an episode file or one of: {', '.join(_BUILT_IN)}.")
     raise unknown("environment", name, _BUILT_IN)
+
+
+def check_env(env: PathLike | Environment, settings: CheckSettings | None = None) -> dict[str, Json]:
+    """Plays a few of its tasks, and gives each check's result, what was found, and what to fix."""
+    return conformance(make_env(env), settings or CheckSettings())
 
 
 def write_env_spec(env: PathLike | Environment, out: PathLike, *, overwrite: bool = False) -> dict[str, Json]:
@@ -49,11 +111,11 @@ def write_env_spec(env: PathLike | Environment, out: PathLike, *, overwrite: boo
 def list_envs() -> list[dict[str, Json]]:
     """Each built-in environment, and what it lacks if it is not ready."""
     rows = []
-    for name, (make, description) in _BUILT_IN.items():
+    for name, built_in in _BUILT_IN.items():
         try:
-            make()
+            make_env(name)
             problem = None
         except SteerworldError as error:
             problem = str(error)
-        rows.append({"name": name, "description": description, "ready": problem is None, "problem": problem})
+        rows.append({"name": name, "description": built_in.description, "ready": problem is None, "problem": problem})
     return rows

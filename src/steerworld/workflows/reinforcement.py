@@ -14,7 +14,7 @@ from steerworld.agent.policy import Policy
 from steerworld.agent.ppo import Ppo, PpoSettings
 from steerworld.agent.scripts import PolicyConfig
 from steerworld.agent.wm_ppo import WmPpo, WmPpoSettings
-from steerworld.checks.domains import require_goals
+from steerworld.checks.domains import require_rewards
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment
@@ -50,7 +50,7 @@ def _require_elsewhere(world: PathLike, out: Path) -> None:
 
 
 def _require_trainable(simulator: Simulator, task_ids: Sequence[str], out: Path) -> None:
-    require_goals(map(simulator.task, task_ids[:1]))
+    require_rewards(simulator, map(simulator.task, task_ids[:1]))
     if isinstance(world := simulator._world, WorldModel) and world._source:
         _require_elsewhere(world._source, out)
 

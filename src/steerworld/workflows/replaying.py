@@ -1,19 +1,16 @@
 """Takes the actions of simulated episodes again in the real environment, to find wins that were not real."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from steerworld.core.errors import Outage, require
+from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment
 from steerworld.core.seeds import derive_seed
 from steerworld.core.types import Episode, Feedback, Json
 from steerworld.data.episodes import EpisodeSource, gather_episodes
-from steerworld.envs.logged import LoggedTasks
 from steerworld.training.progress import tracked
 from steerworld.workflows.environments import make_env
-
-_BATCH = 64
+from steerworld.world.replaying import Actions, replayed
 
 
 @dataclass
@@ -21,10 +18,6 @@ class _Replay:
     episode: Episode
     answers: list[Feedback]
     """The real environment's, from the reset on."""
-
-    @property
-    def going(self) -> bool:
-        return self.answers[-1].outcome is None and len(self.answers) <= len(self.episode.steps)
 
     def parting(self) -> dict[str, Json] | None:
         """The first step at which the text differs, or only one side has won. The first observation is step 0."""
@@ -38,35 +31,10 @@ class _Replay:
         return None
 
 
-def _play_batch(env: Environment, episodes: Sequence[Episode]) -> list[_Replay]:
-    tasks, replays, sessions = [env.task(e.task.id) for e in episodes], [_Replay(e, []) for e in episodes], []
-    live = list(range(len(episodes)))
-    try:
-        starts = env.reset(tasks, [derive_seed("replay", task.id) for task in tasks])
-        sessions, answers = [session for session, _ in starts], [first for _, first in starts]
-        while live:
-            for index, answer in zip(live, answers, strict=True):
-                replays[index].answers.append(answer)
-            live = [index for index in live if replays[index].going]
-            actions = [episodes[index].steps[len(replays[index].answers) - 1].action.text for index in live]
-            answers = env.step([sessions[index] for index in live], actions) if live else []
-    except Outage as outage:
-        for index in live:
-            replays[index].answers.append(Feedback(observation="", outcome="errored", error=str(outage)))
-    finally:
-        env.release(sessions)
-    return replays
-
-
-def _play(env: Environment, episodes: Sequence[Episode]) -> Iterator[_Replay]:
-    for first in range(0, len(episodes), _BATCH):
-        yield from _play_batch(env, episodes[first : first + _BATCH])
-
-
 def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Json]:
     """Success as simulated and as replayed, and each false win with the step where the two part."""
     real, logs = make_env(env), gather_episodes(episodes)
-    playable = not real.simulated and not isinstance(real, LoggedTasks)
+    playable = not real.simulated and real._playable
     require(playable, "Replay needs the real environment, without a world; give one from `steerworld env list`.")
     require(
         all(e.simulated for e in logs), "Some of these episodes are real; make simulated ones with `collect --world`."
@@ -74,7 +42,8 @@ def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Js
     steered = any(e.task.changes or any(step.directives for step in e.steps) for e in logs)
     require(not steered, "Some of these episodes were steered, so they would part by design; replay unsteered ones.")
     real.task(logs[0].task.id)  # The wrong environment should be refused before any progress is shown.
-    played = list(tracked(_play(real, logs), "Replaying", len(logs)))
+    taken = [Actions(e.task.id, derive_seed("replay", e.task.id), [s.action.text for s in e.steps]) for e in logs]
+    played = list(map(_Replay, logs, list(tracked(replayed(real, taken), "Replaying", len(logs)))))
     scored = [one for one in played if one.answers[-1].outcome != "errored"]
     require(bool(scored), f"No episode could be replayed ({played[0].answers[-1].error}); mend that first.")
     wins = [(one.episode.outcome == "success", one.answers[-1].outcome == "success") for one in scored]

@@ -47,22 +47,28 @@ class WorldConfig:
     """The kinds that it was taught."""
     steer_rate: float = 0.0
     directive_dropout: float = 0.0
+    services: bool = False
+    """Whether it reads calls as it would with a spec file, though its facts come from each task's own state."""
+
+    @property
+    def bare(self) -> bool:
+        return bool(self.tool_spec) or self.services
 
 
-def _shown(spec: Spec, view: WorldView, facts: bool, tool_spec: str) -> Spec:
-    """A conversation's rules and schemas are the agent's prompt. With a spec file, the facts take their place."""
-    spec = replace(spec, tools=(), rules=()) if tool_spec else spec
+def _shown(spec: Spec, view: WorldView, facts: bool, bare: bool) -> Spec:
+    """A conversation's rules and schemas are the agent's prompt. In a `bare` world, the facts take their place."""
+    spec = replace(spec, tools=(), rules=()) if bare else spec
     return spec if view == "privileged" and not facts else replace(spec, state=None)
 
 
-def header_texts(spec: Spec, view: WorldView, facts: bool, tool_spec: str) -> list[str]:
-    return list(spec_parts(_shown(spec, view, facts, tool_spec)).values())
+def header_texts(spec: Spec, view: WorldView, facts: bool, bare: bool) -> list[str]:
+    return list(spec_parts(_shown(spec, view, facts, bare)).values())
 
 
 def texts_shown(
-    spec: Spec, opening: str, turns: Sequence[Turn], view: WorldView, facts: bool, tool_spec: str = ""
+    spec: Spec, opening: str, turns: Sequence[Turn], view: WorldView, facts: bool, bare: bool = False
 ) -> Iterator[str]:
-    yield from header_texts(spec, view, facts, tool_spec)
+    yield from header_texts(spec, view, facts, bare)
     yield opening
     for turn in turns:
         yield from (turn.action, turn.facts if facts else "", turn.observation)
@@ -79,7 +85,7 @@ class MarkedRenderer:
         encode, markers, action = self._tokenizer.encode, self._tokenizer.markers, turn.action
         shown = (markers["facts"], *encode(turn.facts)) if self._config.facts else ()
         # Facts can run to thousands of tokens, after which a small model has lost sight of the tool.
-        again = (markers["action"], *encode(read_call(action)[0])) if self._config.tool_spec else ()
+        again = (markers["action"], *encode(read_call(action)[0])) if self._config.bare else ()
         told = (markers["directives"], *encode(turn.steering)) if turn.steering else ()
         return (markers["action"], *encode(action), *shown, *again, *told, markers["observation"])
 
@@ -93,7 +99,7 @@ class MarkedRenderer:
 
     def _windows(self, spec: Spec, exchanges: list[Exchange]) -> list[Window]:
         config = self._config
-        header = render_spec(_shown(spec, config.view, config.facts, config.tool_spec), self._tokenizer)
+        header = render_spec(_shown(spec, config.view, config.facts, config.bare), self._tokenizer)
         return list(
             windows(header, exchanges, context=config.context, reserve=config.max_tokens, history=config.history)
         )
@@ -115,7 +121,7 @@ class ChatRenderer:
 
     def _dialogue(self, spec: Spec, opening: str, turns: Sequence[Turn]) -> Dialogue:
         config = self._config
-        shown = _shown(spec, config.view, config.facts, config.tool_spec)
+        shown = _shown(spec, config.view, config.facts, config.bare)
         return world_dialogue(shown, "" if config.history == 0 else opening, turns, facts=config.facts)
 
     def _transcript(self, dialogue: Dialogue) -> Transcript:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from steerworld.checks.domains import Checks, is_customers, judge, open_ledger
 from steerworld.checks.ledger import Ledger
@@ -36,6 +37,7 @@ from steerworld.core.types import (
 )
 from steerworld.data.mixes import Mix
 from steerworld.world.customers import Script, customer_spec
+from steerworld.world.replaying import Actions, replayed
 from steerworld.world.steering import require_takes, steered
 
 
@@ -47,6 +49,8 @@ class SimulatorSettings:
     repairs: int = 1
     resamples: int = 4
     resample_temperature: float = 1.5
+    reward: Literal["ledger", "replay"] = "ledger"
+    """With `replay`, each finished episode's actions are taken in the real environment, which gives its outcome."""
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -64,6 +68,8 @@ class _Session:
     """The customer's history. It never sees the calls, and the world never sees this."""
     talk_key: EpisodeKey = field(default_factory=EpisodeKey)
     schedule: Schedule = field(default_factory=lambda: Schedule(Plan()))
+    taken: tuple[str, ...] = ()
+    """The actions that would have reached the real environment."""
 
 
 @dataclass
@@ -83,7 +89,8 @@ class _Attempt:
 
 
 class Simulator(Environment):
-    """`source` supplies the tasks and is never reset or stepped. `world` writes every observation.
+    """`source` supplies the tasks, and is never reset or stepped unless the reward is `replay`. `world` writes every
+    observation.
 
     In a conversation it answers the calls, by the `spec` file that is given or that it was trained with. `customer`
     answers the messages; by default, with the replies that were logged for the task.
@@ -111,6 +118,11 @@ class Simulator(Environment):
         self._customer = customer or Script(by_task=source._replies)
         require_role(self._customer, World)
         self._source, self._world, self._settings = source, world, settings or SimulatorSettings()
+        self._rewards_by_replay = self._settings.reward == "replay"
+        require(
+            not self._rewards_by_replay or (source._playable and not source.simulated),
+            f"{source.name} cannot be played for real, so it cannot give a reward; give the real environment as ENV.",
+        )
 
     def _describe(self) -> Json:
         """For a run's record of its inputs."""
@@ -129,6 +141,9 @@ class Simulator(Environment):
     def expert(self) -> Actor:
         return self._source.expert()
 
+    def close(self) -> None:
+        self._source.close()
+
     def _under(self, mix: Mix | None) -> "Simulator":
         for directive in mix.directives if mix else ():
             self._require_possible(directive)
@@ -138,6 +153,10 @@ class Simulator(Environment):
 
     def _require_possible(self, directive: Directive) -> None:
         require_takes(self._world, directive)
+        require(
+            not self._rewards_by_replay or directive.kind not in STATES,
+            f"{directive.kind} changes the start, which a replay cannot; leave it or simulator.reward out.",
+        )
         if self._toolbox:
             require_fits(directive, self._toolbox)
 
@@ -175,7 +194,28 @@ class Simulator(Environment):
             for number in range(settings.resamples)
         ]
         self._try(again, "resampled")
-        return [replace(self._conclude(one), **one.due._asdict()) for one in attempts]
+        return self._judged(sessions, [replace(self._conclude(one), **one.due._asdict()) for one in attempts])
+
+    def _cut_short(self, sessions: Sequence[_Session], last: Sequence[Feedback]) -> list[Feedback]:
+        return self._judged(sessions, super()._cut_short(sessions, last))
+
+    def _judged(self, sessions: Sequence[_Session], feedbacks: list[Feedback]) -> list[Feedback]:
+        """Under replay, an ending takes the real outcome and reward. A rejected episode has failed already."""
+        if not self._rewards_by_replay:
+            return feedbacks
+        ended = [n for n, one in enumerate(feedbacks) if one.outcome not in (None, "rejected", "errored")]
+        logs = [Actions(sessions[n].task.id, sessions[n].seed, sessions[n].taken) for n in ended]
+        for n, (first, *answers) in zip(ended, replayed(self._source, logs), strict=True):
+            last, review = [first, *answers][-1], feedbacks[n].review
+            feedbacks[n] = replace(
+                feedbacks[n],
+                outcome=last.outcome or ("truncated" if feedbacks[n].outcome == "truncated" else "failure"),
+                reward=sum(answer.reward for answer in answers),
+                score=last.score,
+                error=last.error,
+                review=review and replace(review, replayed=len(answers)),
+            )
+        return feedbacks
 
     def _attempt(self, session: _Session, action: str) -> _Attempt:
         def against(directive: Directive) -> Objection | None:
@@ -190,17 +230,18 @@ class Simulator(Environment):
 
     def _routed(self, session: _Session, query: Query) -> _Attempt:
         task, ledger, action = session.task, session.ledger, query.action
+        if (line := ledger.reply(action)) is not None:
+            return _Attempt(session, query, None, text=line, status="accepted")
         if is_customers(task, action):
             seed = derive_seed("customer", session.seed, len(session.talk))
             told = replace(query, spec=customer_spec(task), history=session.talk, seed=seed, key=session.talk_key)
             return _Attempt(session, told, self._customer)
-        if isinstance(ledger, ToolLedger):
-            if not ledger.is_supported(action):
-                reason = "this tool was never seen to answer, so it is unsupported"
-                verdict = Verdict(check="supported", result="fail", reason=reason)
-                return _Attempt(session, query, None, first=(verdict,), failures=[verdict])
-            if refusal := ledger.refusal(action):
-                return _Attempt(session, query, None, text=refusal, status="invalid")
+        if isinstance(ledger, ToolLedger) and not ledger.is_supported(action):
+            reason = "this tool was never seen to answer, so it is unsupported"
+            verdict = Verdict(check="supported", result="fail", reason=reason)
+            return _Attempt(session, query, None, first=(verdict,), failures=[verdict])
+        if refusal := ledger.refusal(action):
+            return _Attempt(session, query, None, text=refusal, status="invalid")
         return _Attempt(session, query, self._world)
 
     def _query(self, session: _Session, action: str) -> Query:
@@ -243,9 +284,10 @@ class Simulator(Environment):
             return Feedback(observation="", outcome="errored", error=attempt.error)
         if attempt.failures:
             return Feedback(observation="", outcome="rejected", review=review)
+        query = attempt.query
+        session.taken += () if has_kind(attempt.due.directives, "error") else (query.action,)
         if attempt.status == "invalid":
             return Feedback(observation=attempt.text, review=review)
-        query = attempt.query
         turn = Turn(action=query.action, facts=query.facts, observation=attempt.text, steering=query.steering)
         take(session.ledger, turn.action, turn.observation, attempt.due.directives)
         if is_customers(session.task, turn.action):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from steerworld.checks.domains import SEEN_LEDGERS, turns_with_facts, with_seen_facts
 from steerworld.checks.ledger import Ledger
 from steerworld.checks.steering.deriving import derived, faults_of
-from steerworld.core.calls import TOOLS
+from steerworld.core.calls import SERVICES, TOOLS
 from steerworld.core.errors import require
 from steerworld.core.records import require_range
 from steerworld.core.seeds import keyed_random
@@ -175,7 +175,10 @@ def new_world(
     require(
         bool(seen) or not settings.seen_facts, "seen_facts needs episodes of one domain with a ledger; leave it out."
     )
-    has_facts, quotes = any(turn.facts for log in logs for turn in log.turns), bool(tool_spec) and settings.quotes
+    # A pretrained model can read the tools' descriptions. To the compact one they are thousands of tokens of noise.
+    services = all(log.domain == SERVICES for log in logs) and settings.model == "compact" and model is None
+    bare = bool(tool_spec) or services
+    has_facts, quotes = any(turn.facts for log in logs for turn in log.turns), bare and settings.quotes
     view = settings.view if has_facts or any(log.spec.state is not None for log in logs) else "agent"
     facts = bool(seen) or (settings.facts and view == "privileged" and has_facts)
     quoter = _quoter(logs, quotes, facts)
@@ -183,7 +186,7 @@ def new_world(
     turns = [turn for some in written for turn in some]
     require(bool(turns), "Every step in these episodes was rejected, or has no answer; train on real episodes.")
     pairs = zip(logs, written, strict=True)
-    shown = (texts_shown(log.spec, log.opening, some, view, facts, tool_spec) for log, some in pairs)
+    shown = (texts_shown(log.spec, log.opening, some, view, facts, bare) for log, some in pairs)
     texts = (text for some in shown for text in some)
     model = model or new_model(
         settings.model, settings.compact, texts, settings.seed, settings.objective, settings._tuning
@@ -193,8 +196,8 @@ def new_world(
         warnings.warn("relabel_rate is for the compact model, so it is not used.", stacklevel=3)
     encode = model.tokenizer.encode
     longest = max(len(encode(turn.observation)) + 1 for turn in turns)
-    if any(log.domain == TOOLS for log in logs):
-        headers = (sum(len(encode(text)) for text in header_texts(log.spec, view, facts, tool_spec)) for log in logs)
+    if any(log.domain in (TOOLS, SERVICES) for log in logs):
+        headers = (sum(len(encode(text)) for text in header_texts(log.spec, view, facts, bare)) for log in logs)
         leads = (
             len(encode(turn.action)) + facts * len(encode(turn.facts)) + len(encode(turn.steering)) for turn in turns
         )
@@ -205,7 +208,7 @@ def new_world(
         objective=settings.objective,
         view=view,
         facts=facts,
-        history=0 if settings.history is None and tool_spec and facts else settings.history,
+        history=0 if settings.history is None and bare and facts else settings.history,
         context=model.within(settings.context),
         max_tokens=min(2 * whole, settings.max_tokens),
         block_sizes=tuple(shares),
@@ -216,6 +219,7 @@ def new_world(
         seen_facts=seen,
         role=settings.role,
         tool_spec=tool_spec,
+        services=services,
         quotes=quotes,
         directives=(taught := tuple(sorted({kind for log in logs for kind in log.kinds}))),
         steer_rate=settings.steer_rate if taught else 0.0,

@@ -1,0 +1,125 @@
+"""BFCL and AppWorld: the makers' solutions, the ledger, and worlds.
+
+    python benchmarks/services.py OUT [PART...]
+
+It needs `steerworld env install bfcl` and `steerworld env install appworld`. AppWorld's tasks are made by
+`made_tasks.py`, since the official ones may not be at hand, and OUT then holds files that must not be published.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+import steerworld as sw
+from steerworld.checks.domains import open_ledger, turns_with_facts
+from steerworld.core.calls import read_call
+
+from parts import Parts
+
+COMPACT = sw.CompactSettings(json_tokens=True)
+WORLD = sw.WorldSettings(objective="autoregressive", compact=COMPACT, steps=1200, max_tokens=256)
+PLAY = {"expert": 560, "near-miss": 1120}
+MADE = 60
+
+
+class Replayer(sw.World):
+    """The baseline: the commonest logged result of the same call, or else of the same tool."""
+
+    def __init__(self, episodes):
+        self.results = defaultdict(Counter)
+        for turn in (turn for episode in episodes for turn in turns_with_facts(episode)):
+            for key in (turn.action, read_call(turn.action)[0]):
+                self.results[key][turn.observation] += 1
+
+    def predict(self, queries):
+        seen = (self.results[query.action] or self.results[read_call(query.action)[0]] for query in queries)
+        return [sw.Prediction(text=max(counts, key=counts.get, default="")) for counts in seen]
+
+
+def ledger_wins(episode):
+    ledger = open_ledger(episode.task)
+    for step in episode.steps:
+        ledger.record(step.observation, step.action.text)
+    return ledger.ending() == "success"
+
+
+class Study(Parts):
+    def __init__(self):
+        super().__init__(__doc__)
+        self.parts = {"gold": self.gold, "data": self.data, "audit": self.audit, "world": self.world}
+        self.parts |= {"fidelity": self.fidelity, "appworld": self.appworld}
+
+    @cached_property
+    def bfcl(self):
+        return sw.make_env("bfcl")
+
+    def gold(self, folder):
+        return sw.collect(
+            self.bfcl, folder / "all.jsonl.gz", sw.CollectSettings(episodes=800, split="all"), overwrite=True
+        )
+
+    def data(self, folder):
+        plans = {f"train-{actor}": sw.CollectSettings(actor=actor, episodes=count) for actor, count in PLAY.items()}
+        for split, count in (("valid", 80), ("test", 160)):
+            plans[f"{split}-expert"] = sw.CollectSettings(split=split, episodes=count)
+            plans[f"{split}-near-miss"] = sw.CollectSettings(split=split, episodes=count, actor="near-miss", noise=0.15)
+        return {
+            name: sw.collect(self.bfcl, folder / f"{name}.jsonl.gz", plan, overwrite=True)
+            for name, plan in plans.items()
+        }
+
+    def files(self, split):
+        self.result("data")
+        return [self.out / "data" / f"{split}-{actor}.jsonl.gz" for actor in PLAY]
+
+    def audit(self, _):
+        found = sw.audit(self.files("test"))
+        verdicts = Counter((e.outcome == "success", ledger_wins(e)) for e in sw.read_episodes(self.files("test")[1]))
+        goal = {"real_wins": verdicts[True, True] + verdicts[True, False], "missed_wins": verdicts[True, False]}
+        goal |= {"false_wins": verdicts[False, True], "episodes": verdicts.total()}
+        return {key: found[key] for key in ("steps", "violations", "chances")} | {"goal": goal}
+
+    def world(self, folder):
+        return sw.train_world(self.files("train"), folder, WORLD, overwrite=True)
+
+    def fidelity(self, _):
+        self.result("world")
+        logged = Replayer(episode for file in self.files("train") for episode in sw.read_episodes(file))
+        worlds = {"world": sw.load_world(self.out / "world"), "replay": logged}
+        return {
+            name: {actor: sw.evaluate_world(world, file) for actor, file in zip(PLAY, self.files("test"), strict=True)}
+            for name, world in worlds.items()
+        }
+
+    def appworld(self, folder):
+        if not (folder / "root/data/datasets").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            maker = [sw.install_env("appworld")["python"], Path(__file__).with_name("made_tasks.py")]
+            subprocess.run([*maker, folder / "root", str(MADE)], check=True, stdout=sys.stderr)
+        real = sw.make_env("appworld", root=folder / "root", apps="simple_note")
+        files, steps, found = [folder / f"{actor}.jsonl.gz" for actor in PLAY], {"max_steps": 8}, {}
+        for file, actor in zip(files, PLAY, strict=True):
+            plan = sw.CollectSettings(actor=actor, episodes=len(real.task_ids("train")), **steps)
+            found[actor] = sw.collect(real, file, plan, overwrite=True)
+        found["violations"] = sw.audit(files)["violations"]
+        clone = sw.CloneSettings(compact=COMPACT, show_tools=False, steps=200)
+        sw.clone_agent(files[0], folder / "clone", clone, overwrite=True)
+        world = sw.WorldSettings(objective="autoregressive", compact=COMPACT, steps=250)
+        sw.train_world(files, folder / "world", world, overwrite=True)
+        simulator = sw.Simulator(real, sw.load_world(folder / "world"), sw.SimulatorSettings(reward="replay"))
+        grpo = sw.GrpoSettings(iterations=1, minibatches=1, tasks=9, group=4, learning_rate=1e-4, **steps)
+        found["grpo"] = sw.train_agent(simulator, folder / "agent", grpo, init=folder / "clone", overwrite=True)
+        for name in ("clone", "agent"):
+            found[name] = sw.evaluate_agent(sw.load_agent(folder / name), real, sw.EvalSettings(split="dev", **steps))
+        return found
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    print(json.dumps(Study().main(), indent=2))

@@ -1,0 +1,1 @@
+"""The ledger and checks of ScienceWorld."""

@@ -1,0 +1,1 @@
+"""AppWorld, on the engine and evaluator of its makers."""

@@ -1,0 +1,1 @@
+"""Tests that an environment keeps the protocol, and says what to fix."""

@@ -1,0 +1,261 @@
+"""The conformance checks. Each returns a note, or raises `Broken`, `_Doubt` or `_Untested`."""
+
+import copy
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from steerworld.checks.domains import judge, open_ledger
+from steerworld.checks.tools.ledger import ToolLedger
+from steerworld.core.errors import Outage, SteerworldError, require
+from steerworld.core.protocols import Actor, Environment
+from steerworld.core.records import check_types, require_range
+from steerworld.core.seeds import derive_seed, keyed_random
+from steerworld.core.types import Feedback, Json, Prediction, Task, Tool
+from steerworld.data.spec.schemas import is_schema
+from steerworld.envs.conformance import leaks
+from steerworld.envs.conformance.probing import NONSENSE, Broken, Played, Probe, Wanderer, insist, require_storable
+
+_WANDER = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckSettings:
+    split: str = "train"
+    tasks: int = 4
+    max_steps: int = 200
+    """For the expert."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        require_range(self, 1, "tasks", "max_steps")
+
+
+class _Doubt(Broken):
+    """It may be meant."""
+
+
+class _Untested(Broken):
+    pass
+
+
+def _insist_same(first: Sequence[Feedback], second: Sequence[Feedback], when: str, fix: str) -> None:
+    for number, (one, other) in enumerate(zip(first, second, strict=False)):
+        for field in ("observation", "reward", "outcome", "actions"):
+            a, b = getattr(one, field), getattr(other, field)
+            insist(a == b, f"{when}, answer {number} had the {field} {a!r:.80} and then {b!r:.80}", fix)
+
+
+class _Checker:
+    def __init__(self, env: Environment, settings: CheckSettings) -> None:
+        self.env, self.settings, self.probe = env, settings, Probe(env)
+        self._tasks: list[Task] = []
+        self._before: list[Task] = []
+
+    def tasks(self) -> str:
+        env, split = self.env, self.settings.split
+        ids = list(env.task_ids(split))
+        insist(
+            bool(ids) and all(isinstance(one, str) for one in ids),
+            f"task_ids gave {ids!r:.80}",
+            "Give a list of texts.",
+        )
+        insist(len(set(ids)) == len(ids), f"{split} names a task twice", "Give each task one ID.")
+        insist(ids == list(env.task_ids(split)), "task_ids changes from call to call", "Keep its order fixed.")
+        for task_id in keyed_random("check", self.settings.seed).sample(ids, min(len(ids), self.settings.tasks)):
+            require_storable(task := env.task(task_id), task_id)
+            self._before.append(copy.deepcopy(task))
+            self._tasks.append(task)
+            insist(
+                task == env.task(task_id),
+                f"task({task_id!r}) changes from call to call",
+                "Derive it from its ID alone.",
+            )
+        for other in (name for name in ("valid", "test") if name != split == "train"):
+            try:
+                shared = set(ids) & set(env.task_ids(other))
+            except (SteerworldError, LookupError, ValueError):
+                continue
+            if shared:
+                raise _Doubt(f"{min(shared)} is in both train and {other}", "Keep them apart, or scores will flatter.")
+        return f"{len(self._tasks)} of {len(ids):,} tried"
+
+    def schemas(self) -> str:
+        tools = [tool for task in self._tasks for tool in task.spec.tools]
+        for task in self._tasks:
+            names = [tool.name for tool in task.spec.tools if isinstance(tool, Tool) and tool.name]
+            insist(
+                len(set(names)) == len(task.spec.tools), f"{task.id} has tools without names of their own", "Name each."
+            )
+        for tool in (one for one in tools if one.parameters is not None):
+            valid = is_schema(tool.parameters) and tool.parameters.get("type", "object") == "object"
+            insist(valid, f"{tool.name} has no valid schema", 'Give a JSON Schema with "type": "object".')
+            stray = set(tool.parameters.get("required", ())) - set(tool.parameters.get("properties", ()))
+            insist(
+                not stray,
+                f"{tool.name} requires {min(stray, default='')} and does not describe it",
+                "Add it to properties.",
+            )
+        if not tools:
+            raise _Untested("the spec lists no tools", "List the commands as Tools, so that agents are told of them.")
+        return f"{len({tool.name for tool in tools})} tools"
+
+    def _seed(self, task: Task) -> int:
+        return derive_seed("check", self.settings.seed, task.id) % 2**31
+
+    def _played_by(self, actor: Actor, limit: int) -> list[Played]:
+        return [self.probe.play(task, self._seed(task), actor, limit) for task in self._tasks]
+
+    @cached_property
+    def _solved(self) -> list[Played]:
+        try:
+            expert = self.env.expert()
+        except SteerworldError:
+            return []
+        return self._played_by(expert, self.settings.max_steps)
+
+    @cached_property
+    def _played(self) -> list[Played]:
+        return [*self._solved, *self._played_by(Wanderer(), _WANDER)]
+
+    @cached_property
+    def _idled(self) -> list[Played]:
+        """Some environments end at the first nonsense, so each task begins with another."""
+        turns = (
+            (task, NONSENSE[n:] + NONSENSE[:n]) for n, task in zip(range(len(NONSENSE)), self._tasks, strict=False)
+        )
+        return [self.probe.again(task, self._seed(task), actions) for task, actions in turns]
+
+    def steps(self) -> str:
+        count = sum(len(one.actions) for one in (*self._played, *self._idled))
+        for task, before in zip(self._tasks, self._before, strict=True):
+            insist(task == before, f"playing {task.id} changed the task itself", "Copy spec.state in reset.")
+        return f"{count} well-formed answers, to nonsense too"
+
+    def seeding(self) -> str:
+        fix = "Draw everything from a generator that belongs to the session, made from the seed that reset is given."
+        for one in self._played:
+            _insist_same(one.answers, self.probe.again(*one[:3]).answers, f"with one seed of {one.task.id}", fix)
+        for one in (one for one in self._played if one.answers[0].observation != one.task.opening):
+            raise _Doubt(
+                f"{one.task.id} begins {one.answers[0].observation!r:.60}, and not as {one.task.opening!r:.60}",
+                "A simulator begins with Task.opening, so make that the first observation.",
+            )
+        return f"{len(self._played)} episodes repeat exactly"
+
+    def batches(self) -> str:
+        if (self.env._capacity or 2) < 2:
+            raise _Untested("it holds one episode at a time", "Raise env.sessions or env.workers.")
+        some = [self._played[0], *self._played][: self.env._capacity or 6]
+        with self.probe.episodes([one.task for one in some], [one.seed for one in some]) as (sessions, firsts):
+            seen = [[first] for first in firsts]
+            while live := [
+                n for n, one in enumerate(some) if not seen[n][-1].outcome and one.actions[len(seen[n]) - 1 :]
+            ]:
+                actions = [some[n].actions[len(seen[n]) - 1] for n in live]
+                for n, answer in zip(live, self.probe.step([sessions[n] for n in live], actions), strict=True):
+                    seen[n].append(answer)
+        for one, answers in zip(some, seen, strict=True):
+            fix = "Keep all of an episode's state in its session, and none on the environment or in a module."
+            _insist_same(one.answers, answers, f"alone and then beside other episodes of {one.task.id}", fix)
+        return f"{len(some)} episodes at once"
+
+    def cloning(self) -> str:
+        fix = "Copy everything that a step changes, its random generator too, as copy.deepcopy does."
+        for one in (one for one in self._played if one.actions):
+            with self.probe.episodes([one.task], [one.seed]) as (sessions, _):
+                self.probe.follow(sessions[0], one.actions[: (half := len(one.actions) // 2)])
+                try:
+                    sessions.append(self.env.clone(sessions[0]))
+                except SteerworldError as error:
+                    raise _Untested(
+                        "it has no clone", "None is needed: a branch replays its episode instead."
+                    ) from error
+                for who, session in zip(
+                    ("a clone", "the original, after its clone had played"), sessions[::-1], strict=True
+                ):
+                    answers = self.probe.follow(session, one.actions[half:])
+                    _insist_same(one.answers[half + 1 :], answers, f"unbroken and then as {who}, in {one.task.id}", fix)
+        return "a clone and its original each go on as an unbroken episode does"
+
+    def endings(self) -> str:
+        everything = (*self._played, *self._idled)
+        for one in everything:
+            insist(not one.answers[0].outcome, f"{one.task.id} is over at its reset", "Leave the first outcome None.")
+        for one in (one for one in self._idled if one.answers[-1].outcome == "success"):
+            raise Broken(f"nonsense wins {one.task.id}", "Give success only when the state meets the goal.")
+        returns = [(one.answers[-1].outcome, sum(answer.reward for answer in one.answers[1:])) for one in everything]
+        wins, others = ([value for end, value in returns if (end == "success") == won] for won in (True, False))
+        if wins and max(wins) <= max(others, default=0):
+            raise Broken(
+                f"a success earned {max(wins):g}, no more than another ending", "Reward it, with 1 for example."
+            )
+        for one in (one for one in self._solved if one.answers[-1].outcome != "success"):
+            end = one.answers[-1].outcome or f"no ending in {len(one.actions)} steps"
+            raise _Doubt(
+                f"the expert came to {end} in {one.task.id}",
+                "Set the outcome when the goal is met, or mend the expert.",
+            )
+        if not wins:
+            raise _Untested("no episode was won", "Add an expert(), so that a success can be seen.")
+        return f"{len(wins)} of {len(returns)} episodes were won, none by nonsense"
+
+    def leaks(self) -> str:
+        if all(task.spec.state is None and task.goal is None for task in self._tasks):
+            raise _Untested("no task has a hidden state", "Put what the agent must not see in Spec.state.")
+        for found in (found for one in self._idled for found in leaks.dumps(one)):
+            raise Broken(found, "Show only what the agent should know.")
+        # One value may stand in a text by chance, and in every task's only by design.
+        if always := set.intersection(*map(leaks.secrets, self._idled)):
+            raise _Doubt(min(always), "If the agent should have to find that out, leave it out of the text.")
+        return "none in the spec, the first observation or the answers to nonsense"
+
+    def ledger(self) -> str:
+        if not all(task.domain for task in self._tasks) or isinstance(open_ledger(self._tasks[0]), ToolLedger):
+            fix = "For JSON tools, see `steerworld audit`. Otherwise, simulate it with simulator.reward=replay."
+            raise _Untested("its tasks bring no ledger of their own", fix)
+        for one in self._played:
+            ledger, fix = open_ledger(one.task), "Make the state and the wording fit the domain in docs/formats.md."
+            for action, answer in zip(one.actions, one.answers[1:], strict=True):
+                for flag in (
+                    v for v in judge(ledger, action, Prediction(text=answer.observation)) if v.result == "fail"
+                ):
+                    raise _Doubt(
+                        f"in {one.task.id}, the real answer to {action!r:.60} fails a check: {flag.reason}", fix
+                    )
+                ledger.record(answer.observation, action)
+            agree = not ledger.has_goal or ledger.goal_met() == (one.answers[-1].outcome == "success")
+            insist(agree, f"the goal of {one.task.id} disagrees with its real outcome", fix)
+        return "real steps pass the checks"
+
+
+_CHECKS = ("tasks", "schemas", "steps", "seeding", "batches", "cloning", "endings", "leaks", "ledger")
+_NEEDS = {"tasks": _CHECKS, "steps": _CHECKS[3:], "seeding": ("batches", "cloning")}
+"""The checks that would only repeat a failure."""
+
+
+def _outcome(check: Callable[[], str]) -> dict[str, str]:
+    try:
+        return {"result": "pass", "found": check(), "fix": ""}
+    except Broken as broken:
+        result = {_Doubt: "warning", _Untested: "untested"}.get(type(broken), "fail")
+        return {"result": result, "found": str(broken), "fix": broken.fix}
+    except (SteerworldError, Outage) as error:
+        return {"result": "fail", "found": str(error), "fix": "Mend that first."}
+    except Exception as error:  # noqa: BLE001 - whatever the environment raises is the finding
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        found = f"{type(error).__name__}: {error!s:.200} ({place.filename}, line {place.lineno})"
+        return {"result": "fail", "found": found, "fix": "Mend that line. Any text at all may come as an action."}
+
+
+def conformance(env: Environment, settings: CheckSettings) -> dict[str, Json]:
+    require(env._playable, f"{env.name} only supplies tasks; check a file of episodes with `steerworld audit`.")
+    checker, checks = _Checker(env, settings), dict[str, dict[str, str]]()
+    for name in _CHECKS:
+        failed = [one for one, found in checks.items() if found["result"] == "fail" and name in _NEEDS.get(one, ())]
+        waits = {"result": "untested", "found": "", "fix": f"Mend {min(failed, default='')} first."}
+        checks[name] = waits if failed else _outcome(getattr(checker, name))
+    passed = all(found["result"] != "fail" for found in checks.values())
+    return {"environment": env.name, "passed": passed, "real_steps": checker.probe.steps, "checks": checks}

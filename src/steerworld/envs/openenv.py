@@ -1,0 +1,190 @@
+"""A client for an OpenEnv server. Each episode has a WebSocket of its own, as the protocol requires."""
+
+import contextlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import urlsplit
+
+from steerworld.core.calls import is_call, read_call
+from steerworld.core.errors import Outage, SteerworldError, require
+from steerworld.core.records import check_types, require_range
+from steerworld.core.types import Feedback, Json, Spec, Tool
+from steerworld.core.values import parsed
+from steerworld.envs.seeded import Seeded, feedback_of
+
+_SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+_LONGEST, _PATIENCE = 16 << 20, (0.05, 0.2, 0.5, 1.0, 2.0)
+_FRAME = ("metadata", "reward", "done")
+_ACT = "act"
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenEnvSettings:
+    sessions: int = 1
+    """How many episodes the server can hold at once."""
+    timeout: float = 60.0
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        require_range(self, 1, "sessions", most=1024)
+        require_range(self, 0, "timeout", strict=True)
+
+
+def is_url(name: str) -> bool:
+    return name.partition("://")[0].lower() in _SCHEMES and "://" in name
+
+
+class _Link:
+    """After any fault it is closed, so that a late reply can never answer the next request."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        from websockets.exceptions import WebSocketException
+        from websockets.sync.client import connect
+
+        self._timeout, self._faults = (
+            timeout,
+            (OSError, WebSocketException, ValueError, KeyError, TypeError, RecursionError),
+        )
+        self.fault, self._stack = "", contextlib.ExitStack()
+        local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+        # A busy server answers no pings, and our own clock covers a dead one.
+        how: Any = {"open_timeout": timeout, "close_timeout": 1, "max_size": _LONGEST, "ping_interval": None}
+        try:
+            self._socket = self._stack.enter_context(connect(url, proxy=None if local else True, **how))
+        except self._faults as error:
+            self.fault = f"Cannot connect to {url}: {error}"
+
+    def send(self, kind: str, data: Json = None) -> None:
+        if not self.fault:
+            with contextlib.suppress(*self._faults):  # The server may have left its reason before it hung up.
+                self._socket.send(json.dumps({"type": kind} | ({} if data is None else {"data": data})))
+
+    def receive(self) -> tuple[str, dict[str, Json]]:
+        try:
+            if not self.fault:
+                reply = json.loads(self._socket.recv(self._timeout))
+                return reply["type"], {**reply["data"]}
+        except TimeoutError:
+            self.close(f"The server gave no answer within env.timeout of {self._timeout:g} seconds.")
+        except self._faults as error:
+            self.close(f"The server's connection or reply is broken ({error!s:.200}).")
+        return "error", {"message": self.fault}
+
+    def close(self, fault: str = "The episode was released.") -> None:
+        self.send("close")
+        self.fault = self.fault or fault
+        self._stack.close()
+
+
+def _schema(url: str, timeout: float) -> dict[str, Json]:
+    import requests
+
+    try:
+        with requests.Session() as session:
+            session.trust_env = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
+            with session.get(url, timeout=timeout, stream=True, allow_redirects=False) as reply:
+                reply.raise_for_status()
+                return {**json.loads(reply.raw.read(_LONGEST, decode_content=True))["action"]}
+    except (requests.RequestException, ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = "nothing answers there" if isinstance(error, requests.ConnectionError) else f"{error!s:.100}"
+        raise SteerworldError(f"Cannot read {url} ({cause}); give the address of a running OpenEnv server.") from error
+
+
+def _text(observation: Json) -> str:
+    """A lone text field as it is, and otherwise all the fields as JSON."""
+    if not isinstance(observation, dict):
+        return observation if isinstance(observation, str) else json.dumps(observation, ensure_ascii=False)
+    fields = {key: value for key, value in observation.items() if key not in _FRAME}
+    return _text(*fields.values()) if len(fields) == 1 else json.dumps(fields, ensure_ascii=False)
+
+
+class OpenEnv(Seeded):
+    """The server's schema says what an action is: its one text field, an MCP tool's call, or a call of `act`."""
+
+    def __init__(self, url: str, settings: OpenEnvSettings) -> None:
+        super().__init__()
+        require(
+            find_spec("websockets") is not None,
+            'OpenEnv needs an extra; run `pip install ".[openenv]"` in the checkout.',
+        )
+        scheme, _, rest = url.partition("://")
+        rest, secure = rest.rstrip("/").removesuffix("/ws"), _SCHEMES[scheme.lower()] == "wss"
+        require(not {*"@?#"} & {*rest}, "An OpenEnv address has no user, query or fragment; leave them out.")
+        self.name, self._settings, self._capacity = rest, settings, settings.sessions
+        self._url = f"{_SCHEMES[scheme.lower()]}://{rest}/ws"
+        schema = _schema(f"http{'s' * secure}://{rest}/schema", settings.timeout)
+        fields = {key: one for key, one in schema.get("properties", {}).items() if key != "metadata"}
+        needed = schema.get("required") or list(fields)
+        self._mcp, self._schema = "tool_name" in fields, schema | {"properties": fields}
+        self._field = needed[0] if len(needed) == 1 and fields.get(needed[0], {}).get("type") == "string" else ""
+        self._links: set[_Link] = set()
+
+    def _start(self, seed: int) -> tuple[_Link, Feedback]:
+        for pause in (*_PATIENCE, 0):  # A server frees a closed episode's place a moment later.
+            link = _Link(self._url, self._settings.timeout)
+            link.send("reset", {"seed": seed})
+            kind, data = link.receive()
+            if data.get("code") != "CAPACITY_REACHED":
+                break
+            link.close()
+            data["message"] = f"The server holds fewer episodes than env.sessions, {self._settings.sessions}."
+            time.sleep(pause)
+        self._links.add(link)
+        return link, self._feedback(kind, data | {"code": None, "reward": 0})
+
+    def _spec(self, session: _Link) -> Spec:
+        session.send("state")
+        kind, state = session.receive()
+        state = {key: one for key, one in state.items() if key not in ("episode_id", "step_count") and kind == "state"}
+        tools: Sequence[Tool] = [] if self._field else [Tool(name=_ACT, parameters=self._schema)]
+        if self._mcp:
+            session.send("step", {"type": "list_tools"})
+            kind, data = session.receive()
+            if kind != "observation":
+                raise Outage(f"The server did not list its tools: {data.get('message')!s:.300}")
+            listed = data["observation"].get("tools", ())
+            tools = [Tool(name=t["name"], description=t["description"], parameters=t["input_schema"]) for t in listed]
+        return Spec(state=state or None, tools=tuple(tools))
+
+    def _payload(self, action: str) -> Json:
+        """None for an action that cannot be sent."""
+        name, arguments = read_call(action) if is_call(action) else ("", None)
+        if self._mcp:
+            return None if arguments is None else {"type": "call_tool", "tool_name": name, "arguments": arguments}
+        if self._field:
+            return {self._field: action}
+        return arguments if name == _ACT else value if isinstance(value := parsed(action), dict) else None
+
+    @staticmethod
+    def _feedback(kind: str, data: dict[str, Json]) -> Feedback:
+        if data.get("code") == "VALIDATION_ERROR":
+            faults = (f"{'.'.join(map(str, one.get('loc', ())))}: {one.get('msg')}" for one in data.get("errors", ()))
+            return Feedback(observation=f"Error: the action is invalid. {'; '.join(faults)}".strip())
+        if kind != "observation" or not isinstance(data.get("reward"), int | float | None):
+            return Feedback(
+                observation="", outcome="errored", error=f"{data.get('message', 'The reply is no observation.')!s:.300}"
+            )
+        seen = data.get("observation")
+        info = seen | (seen.get("metadata") or {}) if isinstance(seen, dict) else {}
+        cut = bool(data.get("done") and info.get("truncated"))
+        return feedback_of(_text(seen), data.get("reward"), bool(data.get("done")) and not cut, cut, info)
+
+    def step(self, sessions: Sequence[_Link], actions: Sequence[str]) -> list[Feedback]:
+        payloads = list(zip(sessions, map(self._payload, actions), strict=True))
+        for link, payload in payloads:
+            if payload is not None:
+                link.send("step", payload)
+        unsent = Feedback(observation='Error: a call is a JSON object with a "name" and an object of "arguments".')
+        return [unsent if payload is None else self._feedback(*link.receive()) for link, payload in payloads]
+
+    def release(self, sessions: Sequence[_Link]) -> None:
+        for link in sessions:
+            link.close()
+            self._links.discard(link)
+
+    def close(self) -> None:
+        self.release(list(self._links))

@@ -1,0 +1,46 @@
+"""Mistakes in text commands, where no valid ones are listed: a form of the spec, filled with things that were seen."""
+
+import random
+import re
+
+from steerworld.core.types import View
+
+SLOT = re.compile(r"\{(\w+)\}")
+_THING = re.compile(
+    r"\b(?:[Aa]n?|[Tt]he|called) (?!substance|door to)([a-z]+(?: (?!(?:an?|the|is|in|to|of|on|and)\b)\w+){0,2})"
+)
+_PLACE = re.compile(r"door to the (\w+(?: \w+)?)")
+
+
+def has_forms(view: View) -> bool:
+    """A house's commands name things by number, and have slips of their own."""
+    slots = {slot for tool in view.spec.tools for slot in SLOT.findall(tool.description)}
+    return not view.actions and bool(slots) and "receptacle" not in slots
+
+
+def _seen(view: View, rng: random.Random) -> dict[str, list[str]]:
+    texts = [view.opening, *(step.observation for step in view.steps)]
+    long = [text for text in texts if "\n" in text] or texts
+    text = "\n".join([view.spec.task, *rng.choice((long[-1:], long[-1:], texts[-3:], texts))])
+    places = _PLACE.findall(text)
+    things = _THING.findall(text) + [f"door to {place}" for place in places]
+    return {"": things or text.split() or ["it"], "room": places}
+
+
+def any_command(view: View, planned: str, rng: random.Random) -> str:
+    """Half the time with the planned command's own verb."""
+    seen, forms = _seen(view, rng), [tool.description or tool.name for tool in view.spec.tools]
+    alike = [form for form in forms if form.split()[:1] == planned.split()[:1]]
+    form = rng.choice(alike if alike and rng.random() < 0.5 else forms)
+    return SLOT.sub(lambda slot: rng.choice(seen.get(slot[1]) or seen[""]), form)
+
+
+def slipped_command(view: View, planned: str, rng: random.Random) -> str:
+    """One slip from the planned command: the wrong moment, a word too few, or the wrong thing or verb."""
+    slip, words = rng.choices(("moment", "word", "other"), (2, 1, 5))[0], planned.split()
+    if slip == "moment" and view.steps:
+        return rng.choice(view.steps[-6:]).action.text
+    if slip == "word" and len(words) > 1:
+        del words[rng.randrange(len(words))]
+        return " ".join(words)
+    return any_command(view, planned, rng)

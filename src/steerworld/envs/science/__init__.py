@@ -1,0 +1,1 @@
+"""ScienceWorld, on the simulator of its makers."""

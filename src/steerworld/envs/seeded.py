@@ -1,0 +1,64 @@
+"""For an environment that knows seeds and no tasks: a task is the episode that one seed starts."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache
+
+from steerworld.core.errors import Outage, require, unknown
+from steerworld.core.protocols import Environment, Session
+from steerworld.core.types import Feedback, Json, Spec, Task
+
+_SEEDS = {"train": range(10_000), "valid": range(10_000, 10_300), "test": range(10_300, 10_600)}
+_SUCCESS, _ACTIONS = ("is_success", "success", "won"), ("admissible_commands", "valid_actions", "legal_actions")
+
+
+def feedback_of(text: str, reward: Json, terminated: bool, truncated: bool, info: Json) -> Feedback:
+    """An ending is a success if `info` says so, and without its word if the last reward is above zero."""
+    reward = float(reward or 0)
+    won = next((bool(info[key]) for key in _SUCCESS if info.get(key) is not None), reward > 0)
+    listed = next((info[key] for key in _ACTIONS if isinstance(info.get(key), list | tuple)), None)
+    return Feedback(
+        observation=text,
+        reward=reward,
+        outcome=("success" if won else "failure") if terminated else "truncated" if truncated else None,
+        actions=None if listed is None else tuple(map(str, listed)),
+    )
+
+
+class Seeded(Environment):
+    def __init__(self) -> None:
+        self._tasks = lru_cache(maxsize=4096)(self._make)
+
+    @abstractmethod
+    def _start(self, seed: int) -> tuple[Session, Feedback]: ...
+
+    @abstractmethod
+    def _spec(self, session: Session) -> Spec:
+        """Of an episode that has just started."""
+
+    def task_ids(self, split: str) -> list[str]:
+        if split not in _SEEDS:
+            raise unknown("split", split, _SEEDS)
+        return [f"{split}/{seed}" for seed in _SEEDS[split]]
+
+    def _seed(self, task_id: str) -> int:
+        split, _, seed = task_id.partition("/")
+        known = seed.isascii() and seed.isdigit() and len(seed) < 9 and int(seed) in _SEEDS.get(split, ())
+        ranges = ", ".join(f"{name}/{seeds[0]} to {name}/{seeds[-1]}" for name, seeds in _SEEDS.items())
+        require(known, f"{self.name} has no task {task_id!r}; its tasks are {ranges}.")
+        return int(seed)
+
+    def _make(self, task_id: str) -> Task:
+        session, first = self._start(self._seed(task_id))
+        try:
+            if first.outcome == "errored":
+                raise Outage(first.error)
+            return Task(id=task_id, spec=self._spec(session), opening=first.observation)
+        finally:
+            self.release([session])
+
+    def task(self, task_id: str) -> Task:
+        return self._tasks(task_id)
+
+    def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[Session, Feedback]]:
+        return [self._start(self._seed(task.id)) for task in tasks]

@@ -1,0 +1,1 @@
+"""Environments in processes of their own, which can hang, crash or leak without harm to the run."""

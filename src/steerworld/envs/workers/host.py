@@ -1,0 +1,105 @@
+"""The worker's side: it holds one environment, and answers requests about it. Both are lines of JSON.
+
+A line is a list of `[method, *arguments]`. Each gets a line of its own in reply, so that the parent can time it:
+`{"value": ...}`, or `{"mistake": ...}` for a SteerworldError, or `{"outage": ...}` for any other exception.
+"""
+
+import json
+import os
+import socket
+import sys
+import traceback
+from functools import cached_property
+
+from steerworld.core.errors import Outage, SteerworldError
+from steerworld.core.protocols import Actor, Environment, Session, require_answers
+from steerworld.core.records import from_plain, to_plain
+from steerworld.core.types import Action, Feedback, Json, Spec, Step, Task, View
+from steerworld.envs.own import open_own
+
+
+class _Host:
+    """Sessions are known by the numbers that the parent gives them."""
+
+    def __init__(self) -> None:
+        self._env: Environment
+        self._sessions: dict[int, Session] = {}
+
+    def open(self, target: str, options: dict[str, Json], path: list[str]) -> Json:
+        sys.path += [one for one in path if one not in sys.path]
+        self._env = open_own(target, options)
+        return {"name": self._env.name, "simulated": self._env.simulated}
+
+    def task_ids(self, split: str) -> Json:
+        return list(self._env.task_ids(split))
+
+    def task(self, task_id: str) -> Json:
+        return to_plain(self._env.task(task_id))
+
+    def reset(self, number: int, task: Json, seed: int) -> Json:
+        [(self._sessions[number], first)] = self._env.reset([from_plain(Task, task)], [seed])
+        return self._sent([first])
+
+    def step(self, number: int, action: str) -> Json:
+        return self._sent(self._env.step([self._sessions[number]], [action]))
+
+    def _sent(self, feedbacks: list[Feedback]) -> Json:
+        require_answers(feedbacks, Feedback, 1, self._env)
+        return to_plain(feedbacks[0], defaults=False)
+
+    def clone(self, number: int, twin: int) -> None:
+        self._sessions[twin] = self._env.clone(self._sessions[number])
+
+    def release(self, numbers: list[int]) -> None:
+        self._env.release([self._sessions.pop(number) for number in numbers if number in self._sessions])
+
+    def demonstration(self, task_id: str) -> Json:
+        return list(self._env._demonstration(task_id))
+
+    @cached_property
+    def _expert(self) -> Actor:
+        return self._env.expert()
+
+    def expert(self) -> str:
+        return self._expert.name
+
+    def act(self, view: Json) -> Json:
+        steps, actions = tuple(from_plain(Step, one) for one in view.pop("steps")), view.pop("actions")
+        seen = View(spec=from_plain(Spec, view.pop("spec")), steps=steps, actions=actions and tuple(actions), **view)
+        chosen = self._expert.act([seen])
+        require_answers(chosen, Action, 1, self._expert)
+        return to_plain(chosen[0], defaults=False)
+
+    def close(self) -> None:
+        if hasattr(self, "_env"):
+            self._env.close()
+
+
+def _number(value: Json) -> Json:
+    """NumPy's scalars, which are common as rewards."""
+    if not hasattr(value, "item"):
+        raise SteerworldError(f"A {type(value).__name__} cannot leave a worker; give plain JSON values.")
+    return value.item()
+
+
+def _reply(host: _Host, method: str, arguments: list[Json]) -> str:
+    try:
+        return json.dumps({"value": getattr(host, method)(*arguments)}, default=_number)
+    except SteerworldError as error:
+        return json.dumps({"mistake": str(error)})
+    except Outage as outage:
+        return json.dumps({"outage": str(outage)})
+    except Exception as error:  # noqa: BLE001 - one episode's crash is not the others'
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {error!s:.300} ({place.filename}, line {place.lineno})"
+        return json.dumps({"mistake": f"It did not start: {cause}."} if method == "open" else {"outage": cause})
+
+
+def serve(channel: int) -> None:
+    os.set_inheritable(channel, False)
+    host = _Host()
+    with socket.socket(fileno=channel) as link, link.makefile("rb") as requests:
+        for line in requests:
+            for method, *arguments in json.loads(line):
+                link.sendall(_reply(host, method, arguments).encode() + b"\n")
+    host.close()
