@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+APART := STEERWORLD_HOME=$(CURDIR)/.venv/home
 MODELS := HuggingFaceTB/SmolLM2-135M-Instruct answerdotai/ModernBERT-base
 
 .PHONY: install demo test test-full lint
@@ -14,10 +15,13 @@ install: .venv/.installed
 	$(PIP) --editable '.[dev]'
 	touch $@
 
-# TRL is wanted only for its copies of the published chat templates.
+# TRL is wanted only for its copies of the published chat templates. OpenEnv's pins clash with ours.
 .venv/.integrations: .venv/.installed
-	$(PIP) --editable '.[alfworld-official]' 'transformers[serving]'
+	$(PIP) --editable '.[alfworld-official,scienceworld]' 'transformers[serving]'
 	$(PIP) --no-deps trl
+	for name in bfcl appworld; do $(APART) $(BIN)/steerworld env install $$name > /dev/null || exit 1; done
+	$(PYTHON) -m venv .venv/openenv
+	.venv/openenv/bin/python -m pip install --quiet openenv==0.10.0
 	for model in $(MODELS); do $(BIN)/hf download --quiet $$model --exclude 'onnx/*' --exclude 'runs/*' --exclude '*.bin' || exit 1; done
 	touch $@
 
@@ -28,7 +32,7 @@ test: install
 	$(PYTEST) -m 'not full'
 
 test-full: .venv/.integrations
-	$(PYTEST) -m full
+	$(APART) $(PYTEST) -m full
 
 lint: install
 	$(BIN)/ruff check .

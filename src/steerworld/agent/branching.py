@@ -89,7 +89,7 @@ def play_from(
     def decide(runs: list[Running]) -> list[Action]:
         later = [run.view() for run in runs if run not in firsts]
         chosen = iter(policy.act(later) if later else ())
-        return [firsts.pop(run, None) or next(chosen) for run in runs]
+        return [firsts.pop(run) if run in firsts else next(chosen) for run in runs]
 
     return list(play_out(env, decide, list(firsts), name=policy.name, max_steps=max_steps, batch=len(starts) or 1))
 

@@ -64,4 +64,5 @@ def facts_of(place: Place, meaning: Meaning | None, ticks: int) -> str:
         seen = place.in_reach()
     aged = meaning.verb in ("look", "inventory", "examine", "search", "focus")
     aged = aged and any(place.things.get(key, {}).get("living") for key in seen)
-    return "; ".join(records + [f"time {ticks}"] * aged + ["by another name"] * (bool(seen) and not meaning.sure)) + ";"
+    renamed = all(meaning.things) and not meaning.sure
+    return "; ".join(records + [f"time {ticks}"] * aged + ["by another name"] * renamed) + ";"

@@ -27,7 +27,8 @@ class Step(NamedTuple):
             return ""
         place, said, keys = self.place, self.sentence.names[number], self.meaning.things[number]
         exact = (key for key in keys if said in (place.name(key), place.label(key)))
-        grown = (key for key in keys if place.things.get(key, {}).get("living") and place.name(key) in said)
+        living = (key for key in keys if place.things.get(key, {}).get("living"))
+        grown = (key for key in living if place.name(key) in said or said == "plant")  # Its name before any tick.
         return next(exact, "") or next(grown, "")
 
     @property
@@ -67,7 +68,8 @@ def _names(step: Step) -> Verdict:
     for number, name in enumerate(names):
         if not (name == implied if number and implied else step.named(number)):
             # Nothing that the ledger cannot find is followed, so it can earn no reward.
-            unseen = _may_be_new(step, name) and not (number and implied)
+            settled = bool(number and implied) or (meaning.sure and not step.stirred)
+            unseen = not settled and _may_be_new(step, name)
             return verdict("names", None if unseen else False, f"the command means no {name} in reach", spans[number])
     return verdict("names", True)
 

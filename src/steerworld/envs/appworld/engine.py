@@ -11,7 +11,7 @@ from steerworld.checks.services.ledger import FAILED
 from steerworld.core.calls import read_call
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.protocols import Environment
-from steerworld.core.types import Feedback, Task
+from steerworld.core.types import Feedback, Outcome, Task
 from steerworld.data.spec.schemas import refusal_of
 from steerworld.envs.appworld.files import AppworldFiles
 
@@ -63,7 +63,7 @@ class Engine(Environment):
         if not self._code:
             world.execute("pass")  # This saves the databases for the evaluator.
         tests = world.evaluate()
-        outcome = "success" if tests.success else "failure"
+        outcome: Outcome = "success" if tests.success else "failure"
         return [
             Feedback(observation=text, reward=float(tests.success), outcome=outcome, score=float(tests.pass_percentage))
         ]

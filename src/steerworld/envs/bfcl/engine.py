@@ -23,7 +23,7 @@ _TYPES = {"dict": "object", "float": "number"}
 _RULES = (
     "Make one call at a time. When you have done what the user asks, or cannot, answer in words: that ends your turn.",
 )
-_MISDOCUMENTED = ("check_tire_pressure", "get_order_history")
+_MISDOCUMENTED = ("check_tire_pressure", "displayCarStatus", "get_order_history")
 """Their results have none of the fields that their documents list."""
 DONE, CANNOT = "Done.", "I cannot do that yet."
 
@@ -35,7 +35,7 @@ def _lines(name: str) -> list[Json]:
 
 @cache
 def _entries() -> dict[str, Json]:
-    entries = {}
+    entries: dict[str, Json] = {}
     for name in (f"BFCL_v4_multi_turn_{category}.json" for category in CATEGORIES):
         answers = {one["id"]: one for one in _lines(f"possible_answer/{name}")}
         entries |= {one["id"]: one | answers[one["id"]] for one in _lines(name)}

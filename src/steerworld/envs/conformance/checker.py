@@ -232,7 +232,7 @@ class _Checker:
 
 
 _CHECKS = ("tasks", "schemas", "steps", "seeding", "batches", "cloning", "endings", "leaks", "ledger")
-_NEEDS = {"tasks": _CHECKS, "steps": _CHECKS[3:], "seeding": ("batches", "cloning")}
+_NEEDS = {"tasks": _CHECKS, "steps": _CHECKS[3:], "seeding": ("batches", "cloning"), "batches": ("cloning",)}
 """The checks that would only repeat a failure."""
 
 

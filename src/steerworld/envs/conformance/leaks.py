@@ -40,10 +40,15 @@ def dumps(played: Played) -> Iterator[str]:
 
 
 def secrets(played: Played) -> set[str]:
-    """The value of a field that is named like a secret."""
+    """The value of a field that is named like a secret. What a reference call is given, a user has to tell."""
     found = set()
     for trail, leaf in leaves(_hidden(played)):
-        if _SECRET.search(field_of(trail)) and type(leaf) in (str, int) and str(leaf).strip():
+        if (
+            _SECRET.search(field_of(trail))
+            and "arguments" not in trail
+            and type(leaf) in (str, int)
+            and str(leaf).strip()
+        ):
             word = re.compile(rf"(?<!\w){re.escape(str(leaf))}(?!\w)")
             found |= {f"{place} holds {name_of(trail)}" for place, text in _shown(played).items() if word.search(text)}
     return found

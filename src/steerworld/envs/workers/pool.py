@@ -69,7 +69,7 @@ class Pooled(Environment):
 
     def _fit(self) -> list[Worker]:
         """Those that may take an episode. One near its memory takes no more, and goes when its own have ended."""
-        fit = []
+        fit: list[Worker] = []
         for worker in self._workers:
             worker.look()
             if worker.megabytes < _NEARLY_FULL * self._settings.memory and len(fit) < self._size:
