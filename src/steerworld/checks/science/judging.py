@@ -1,6 +1,7 @@
 """The checks on one step of ScienceWorld."""
 
 import re
+from itertools import chain
 from typing import NamedTuple
 
 from steerworld.checks.ledger import verdict
@@ -27,9 +28,10 @@ class Step(NamedTuple):
             return ""
         place, said, keys = self.place, self.sentence.names[number], self.meaning.things[number]
         exact = (key for key in keys if said in (place.name(key), place.label(key)))
+        doors = (key for key in keys if {*key.split("|")} == {*said.removeprefix("door between ").split(" and ")})
         living = (key for key in keys if place.things.get(key, {}).get("living"))
         grown = (key for key in living if place.name(key) in said or said == "plant")  # Its name before any tick.
-        return next(exact, "") or next(grown, "")
+        return next(chain(exact, doors, grown), "")
 
     @property
     def certain(self) -> bool:
@@ -52,7 +54,7 @@ def _answers(step: Step) -> Verdict:
         return verdict("echo", verb in VERBS_OF[kind], "it answers another command")
     if step.meaning is None:
         return verdict("echo", kind == "unmatched", "there is no such command")
-    if step.certain and (kind == "unmatched" or (verb in _ALWAYS and kind != "ambiguous")):
+    if step.certain and (step.text.startswith("No known action") or (verb in _ALWAYS and kind != "ambiguous")):
         return verdict("echo", False, "it passes over a command whose things are in reach")
     return verdict("echo", None)
 
