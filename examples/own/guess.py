@@ -8,6 +8,8 @@ GUESS = sw.Tool(name="guess", description="guess {number}")
 
 class Guess(sw.Environment):
     def task_ids(self, split):
+        if split not in SPLITS:
+            raise sw.SteerworldError(f"There is no split {split}; choose train or valid.")
         return [str(number) for number in SPLITS[split]]
 
     def task(self, task_id):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import subprocess
@@ -8,7 +9,9 @@ import gymnasium
 import pytest
 
 import steerworld as sw
+from steerworld.agent.branching import play_trees
 
+from corridor import Corridor
 from helpers import Script, TextWorld, run
 from misbehaving import Dice
 
@@ -127,8 +130,28 @@ def test_replay_gives_the_real_verdict_whatever_the_world_says_and_counts_its_st
         ("failure", 0, 5),
         ("truncated", 0, 2),
     ]
+    assert [len(e.steps) for e in (won, lost, open_)] == [2, 5, 2]
+    assert list(sw.play(env, [f"guess {secret}", "guess 1"], task="0"))[-1].outcome == "success"
+    with pytest.warns(UserWarning, match="came from a replay"):
+        sw.replay([won], GUESS)
     found = sw.evaluate_agent(Script("guess 1", "guess 1"), env, sw.EvalSettings(tasks=3, max_steps=2))
     assert found["real_steps"] == found["replayed_for_reward"] == 6
+
+
+def test_branches_leave_only_from_steps_that_really_happened(start):
+    env = sw.Simulator(Corridor(), TextWorld(lambda _: "You go on."), sw.SimulatorSettings(reward="replay"))
+    jobs = [(env.task("0"), seed) for seed in range(6)]
+    played, counts = play_trees(env, sw.load_agent(start, temperature=1), jobs, branches=2, tries=2, max_steps=6)
+    assert counts["branches"] > 0 and {len(b.episode.steps) for one in played for b in one.branches} == {3}
+
+
+def test_the_example_with_an_unseeded_secret_is_caught():
+    class Unseeded(type(sw.make_env(GUESS))):
+        def reset(self, tasks, seeds):
+            return [(own | {"secret": next(secrets)}, first) for own, first in super().reset(tasks, seeds)]
+
+    secrets = itertools.cycle((3, 17, 9, 12, 6, 19, 2))
+    assert results(Unseeded())["seeding"] == "fail"
 
 
 def test_a_rejected_episode_is_not_replayed_and_a_failed_replay_is_an_outage(monkeypatch):
@@ -143,6 +166,9 @@ def test_replay_is_never_silent_and_needs_a_real_environment(tmp_path):
     world = TextWorld(lambda _: "Right.")
     with pytest.raises(sw.SteerworldError, match=r"no goal to reward, since .*simulator.reward=replay"):
         sw.evaluate_agent(Script("guess 1"), sw.Simulator(sw.make_env(GUESS), world))
+    with pytest.warns(UserWarning, match="no goal to reward"):
+        one_step = sw.CollectSettings(episodes=1, max_steps=1)
+        sw.collect(sw.Simulator(sw.make_env(GUESS), world), tmp_path / "b", one_step, agent=Script("guess 1"))
     sw.write_episodes(tmp_path / "a.jsonl", run(sw.make_env(GUESS), Script("guess 1"), "0", max_steps=1))
     with pytest.raises(sw.SteerworldError, match="cannot be played for real"):
         sw.Simulator(sw.make_env(tmp_path / "a.jsonl"), world, sw.SimulatorSettings(reward="replay"))

@@ -150,8 +150,10 @@ def play_trees(
     chains = play_out(env, decide, runs, name=policy.name, max_steps=max_steps, batch=len(runs))
     played = [Played(chain, views[run], []) for run, chain in zip(runs, chains, strict=True)]
     marks = [(one, n, r.mark) for one, run in zip(played, runs, strict=True) for n, r in enumerate(kept[run]) if r.mark]
-    forker.drop([mark for one, _, mark in marks if one.chain.outcome == "errored"])
-    marks = [(one, n, mark) for one, n, mark in marks if one.chain.outcome != "errored"]
+    # A reward by replay may have cut the chain short of its mark.
+    lost = {mark for one, _, mark in marks if one.chain.outcome == "errored" or len(mark.steps) >= len(one.chain.steps)}
+    forker.drop(list(lost))
+    marks = [(one, n, mark) for one, n, mark in marks if mark not in lost]
     size, counts = env._capacity or len(marks) or 1, Counter(branches=0, unchanged_branches=0)
     for first in range(0, len(marks), size):
         counts.update(_branch(env, policy, forker, marks[first : first + size], tries, max_steps))

@@ -57,6 +57,10 @@ class Running:
                 score=feedback.score,
             )
             self.steps = (*self.steps, step)
+            if feedback._ended_at and step.review:  # Later actions had no part in the outcome.
+                *before, last = self.steps[: feedback._ended_at]
+                review = replace(last.review or step.review, replayed=step.review.replayed)
+                self.steps = (*before, replace(last, reward=step.reward, score=step.score, review=review))
 
 
 Decide = Callable[[list[Running]], list[Action]]

@@ -19,7 +19,9 @@ def env_list(as_json: o.AsJson = False) -> None:
     if as_json:
         print_json({"environments": rows})
     else:
-        print_table((row["name"], row["description"], row["problem"] or "ready") for row in rows)
+        print_table((row["name"], row["description"], "ready" if row["ready"] else "see below") for row in rows)
+        for row in (row for row in rows if row["problem"]):  # A table would break its command over lines.
+            print(printable(f"{row['name']}: {row['problem']}"))
 
 
 @env_app.command("install")

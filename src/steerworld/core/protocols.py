@@ -112,7 +112,7 @@ class Environment(ABC):
         return False
 
     def expert(self) -> Actor:
-        raise SteerworldError(f"{self.name} has no expert; use a trained agent as the actor.")
+        raise SteerworldError(f"{self.name} has no expert; use a trained agent as the actor, with --agent MODEL.")
 
 
 _MAKERS: dict[type, str] = {Actor: "load_agent(path)", World: "load_world(path)", Environment: "make_env(name)"}

@@ -130,6 +130,8 @@ class Feedback:
     """The reason for each that was refused."""
     score: float | None = None
     """The environment's own measure of progress so far, where it has one beside success."""
+    _ended_at: int | None = field(default=None, repr=False)
+    """The step, from 1, at which a replay found the episode to be over."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

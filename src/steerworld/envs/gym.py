@@ -25,7 +25,7 @@ def registered(name: str, options: dict[str, Json]) -> Any:
         return gymnasium.make(name, disable_env_checker=True, **options)
     except (gymnasium.error.Error, ModuleNotFoundError, TypeError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        raise SteerworldError(f"Gymnasium cannot make {name} ({cause:.200}); write it as gym:MODULE:ID.") from error
+        raise SteerworldError(f"Gymnasium cannot make {name} ({cause:.200}); check it, as gym:MODULE:ID.") from error
 
 
 def _text(observation: Any) -> str:
@@ -53,7 +53,13 @@ class GymText(Seeded):
 
     def _start(self, seed: int) -> tuple[_Session, Feedback]:
         env = self._idle.pop() if self._idle else self._new()
-        start = env.reset(seed=seed)
+        try:
+            start = env.reset(seed=seed)
+        except TypeError as error:
+            require(
+                "keyword argument" not in str(error), f"{self.name} must have reset(self, *, seed=None, options=None)."
+            )
+            raise
         fits = isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)
         require(fits, f"{self.name}.reset must return (observation, info); correct it.")
         return _Session(env, start[1]), feedback_of(_text(start[0]), 0, False, False, start[1])

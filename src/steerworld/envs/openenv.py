@@ -131,7 +131,7 @@ class OpenEnv(Seeded):
             if data.get("code") != "CAPACITY_REACHED":
                 break
             link.close()
-            data["message"] = f"The server holds fewer episodes than env.sessions, {self._settings.sessions}."
+            data["message"] = f"The server is full; lower env.sessions from {self._settings.sessions}, or free it."
             time.sleep(pause)
         self._links.add(link)
         return link, self._feedback(kind, data | {"code": None, "reward": 0})

@@ -20,12 +20,16 @@ def is_own(name: str) -> bool:
     return _TARGET.fullmatch(name) is not None
 
 
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
 def _module(name: str) -> ModuleType:
     """As under `python -m`, the working folder is searched. A file can import its neighbours."""
     file = Path(name).expanduser().resolve() if name.endswith(".py") else None
     require(file is None or file.is_file(), f"There is no file {name}; check the path.")
-    if (folder := str(file.parent if file else Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+    _search(file.parent if file else Path.cwd())
     try:
         if file is None:
             return importlib.import_module(name)
@@ -44,6 +48,7 @@ def _module(name: str) -> ModuleType:
 def open_own(target: str, options: dict[str, Json]) -> Environment:
     """The class, or a function in its place, is called with `options`. It may give a Gymnasium environment."""
     if target.startswith("gym:"):
+        _search(Path.cwd())
         return GymText(target[4:], lambda: registered(target[4:], options))
     place, _, name = target.rpartition(":")
     module = _module(place)

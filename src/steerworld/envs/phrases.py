@@ -9,6 +9,7 @@ SLOT = re.compile(r"\{(\w+)\}")
 _THING = re.compile(
     r"\b(?:[Aa]n?|[Tt]he|called) (?!substance|door to)([a-z]+(?: (?!(?:an?|the|is|in|to|of|on|and)\b)\w+){0,2})"
 )
+_NUMERIC = ("number", "n", "amount", "count", "index")
 _PLACE = re.compile(r"door to the (\w+(?: \w+)?)")
 
 
@@ -24,7 +25,8 @@ def _seen(view: View, rng: random.Random) -> dict[str, list[str]]:
     text = "\n".join([view.spec.task, *rng.choice((long[-1:], long[-1:], texts[-3:], texts))])
     places = _PLACE.findall(text)
     things = _THING.findall(text) + [f"door to {place}" for place in places]
-    return {"": things or text.split() or ["it"], "room": places}
+    numbers = [str(n) for n in range(1 + min(max(map(int, re.findall(r"\d{1,3}", text)), default=10), 100))]
+    return {"": things or text.split() or ["it"], "room": places} | dict.fromkeys(_NUMERIC, numbers)
 
 
 def any_command(view: View, planned: str, rng: random.Random) -> str:

@@ -1,13 +1,16 @@
 """Plays an actor and keeps the episodes."""
 
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from steerworld.agent.rollout import MAX_STEPS, run_episodes, shuffled_forever
 from steerworld.agent.tally import Tally
-from steerworld.core.errors import require
+from steerworld.checks.domains import require_rewards
+from steerworld.core.calls import TOOLS
+from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Actor, Environment, require_role
 from steerworld.core.records import check_types, require_range
@@ -17,6 +20,7 @@ from steerworld.data.episodes import write_episodes
 from steerworld.envs.actors import NearMissActor, NoisyActor
 from steerworld.training.progress import tracked
 from steerworld.workflows.environments import make_env
+from steerworld.world.simulator import Simulator
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +75,12 @@ def collect(
 ) -> dict[str, Json]:
     """Writes an episode file, and returns its counts. Noisy and near-miss actors stray from `agent` if it is given."""
     settings, source, tally = settings or CollectSettings(), make_env(env), Tally()
-    episodes = play_tasks(source, source.task_ids(settings.split), settings, agent)
+    ids = source.task_ids(settings.split)
+    episodes = play_tasks(source, ids, settings, agent)
+    if ids and isinstance(source, Simulator) and (task := source.task(ids[0])).domain != TOOLS:
+        try:
+            require_rewards(source, [task])
+        except SteerworldError as error:
+            warnings.warn(f"{error}", stacklevel=2)
     write_episodes(out, map(tally.add, episodes), overwrite=overwrite)
     return tally.summary()

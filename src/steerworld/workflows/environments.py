@@ -89,7 +89,8 @@ def make_env(env: PathLike | Environment, **options: Json) -> Environment:
         return LoggedTasks(path)
     if is_own(name):
         return _own(name, options)
-    require(not path.suffix, f"There is no file {name}; give an episode file or one of: {', '.join(_BUILT_IN)}.")
+    kinds = f"an episode file, module:Class, gym:ID, http://HOST:PORT or one of: {', '.join(_BUILT_IN)}"
+    require(not path.suffix and ":" not in name, f"There is no file {name}; give {kinds}.")
     raise unknown("environment", name, _BUILT_IN)
 
 

@@ -9,7 +9,7 @@ from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment
 from steerworld.core.seeds import keyed_random
-from steerworld.core.types import Directive, Feedback
+from steerworld.core.types import Directive, Feedback, Review
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.steering import steer
 
@@ -26,6 +26,7 @@ def play(
 
     Without `task`, the seed picks one from `split`. A `Directive` among the actions steers the next one, or
     from there on as its own scope says. One that this environment cannot take is refused in that step's feedback.
+    Under reward by replay, the real verdict follows the last action.
     """
     require(not isinstance(actions, str), "actions is one string; give a list of them.")
     source = make_env(env)
@@ -46,5 +47,7 @@ def play(
             [feedback] = source.step([session], [action])
             yield replace(feedback, refusals=(*refusals, *feedback.refusals))
             refusals.clear()
+        if feedback.outcome is None and source._rewards_by_replay:
+            yield from source._cut_short([session], [Feedback(observation="", review=Review(status="accepted"))])
     finally:
         source.release([session])

@@ -1,5 +1,6 @@
 """Takes the actions of simulated episodes again in the real environment, to find wins that were not real."""
 
+import warnings
 from dataclasses import dataclass
 
 from steerworld.core.errors import require
@@ -41,6 +42,8 @@ def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Js
     )
     steered = any(e.task.changes or any(step.directives for step in e.steps) for e in logs)
     require(not steered, "Some of these episodes were steered, so they would part by design; replay unsteered ones.")
+    if any(step.review and step.review.replayed for e in logs for step in e.steps):
+        warnings.warn("These outcomes came from a replay, so only parted_episodes tells of the world.", stacklevel=2)
     real.task(logs[0].task.id)  # The wrong environment should be refused before any progress is shown.
     taken = [Actions(e.task.id, derive_seed("replay", e.task.id), [s.action.text for s in e.steps]) for e in logs]
     played = list(map(_Replay, logs, list(tracked(replayed(real, taken), "Replaying", len(logs)))))

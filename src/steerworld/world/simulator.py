@@ -68,8 +68,8 @@ class _Session:
     """The customer's history. It never sees the calls, and the world never sees this."""
     talk_key: EpisodeKey = field(default_factory=EpisodeKey)
     schedule: Schedule = field(default_factory=lambda: Schedule(Plan()))
-    taken: tuple[str, ...] = ()
-    """The actions that would have reached the real environment."""
+    taken: tuple[str | None, ...] = ()
+    """Each step's action, or None where it would never have reached the real environment."""
 
 
 @dataclass
@@ -204,7 +204,8 @@ class Simulator(Environment):
         if not self._rewards_by_replay:
             return feedbacks
         ended = [n for n, one in enumerate(feedbacks) if one.outcome not in (None, "rejected", "errored")]
-        logs = [Actions(sessions[n].task.id, sessions[n].seed, sessions[n].taken) for n in ended]
+        sent = {n: {at: one for at, one in enumerate(sessions[n].taken, 1) if one is not None} for n in ended}
+        logs = [Actions(sessions[n].task.id, sessions[n].seed, list(sent[n].values())) for n in ended]
         for n, (first, *answers) in zip(ended, replayed(self._source, logs), strict=True):
             last, review = [first, *answers][-1], feedbacks[n].review
             feedbacks[n] = replace(
@@ -214,6 +215,7 @@ class Simulator(Environment):
                 score=last.score,
                 error=last.error,
                 review=review and replace(review, replayed=len(answers)),
+                _ended_at=list(sent[n])[len(answers) - 1] if answers and last.outcome else None,
             )
         return feedbacks
 
@@ -285,7 +287,7 @@ class Simulator(Environment):
         if attempt.failures:
             return Feedback(observation="", outcome="rejected", review=review)
         query = attempt.query
-        session.taken += () if has_kind(attempt.due.directives, "error") else (query.action,)
+        session.taken += (None if has_kind(attempt.due.directives, "error") else query.action,)
         if attempt.status == "invalid":
             return Feedback(observation=attempt.text, review=review)
         turn = Turn(action=query.action, facts=query.facts, observation=attempt.text, steering=query.steering)

@@ -49,6 +49,7 @@ class AppworldFiles:
         self._data = self.root / "data"
 
     def require_tasks(self, python: str) -> None:
+        require(not (self.root / "tasks").is_dir(), f"{self.root} is the data folder itself; give {self.root.parent}.")
         fetch = f"`{python} -m appworld.cli download data` in an empty folder"
         require(
             (self._data / "tasks").is_dir(),

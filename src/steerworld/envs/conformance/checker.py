@@ -99,8 +99,8 @@ class _Checker:
                 "Add it to properties.",
             )
         if not tools:
-            raise _Untested("the spec lists no tools", "List the commands as Tools, so that agents are told of them.")
-        return f"{len({tool.name for tool in tools})} tools"
+            raise _Untested("the spec lists no tools", "See that the task's text tells agents what they can do.")
+        return f"{len({tool.name for tool in tools})} valid"
 
     def _seed(self, task: Task) -> int:
         return derive_seed("check", self.settings.seed, task.id) % 2**31
@@ -143,6 +143,8 @@ class _Checker:
                 f"{one.task.id} begins {one.answers[0].observation!r:.60}, and not as {one.task.opening!r:.60}",
                 "A simulator begins with Task.opening, so make that the first observation.",
             )
+        if len({answer.observation for one in self._played for answer in one.answers[1:]}) < 2:
+            raise _Untested("every answer was the same", "Give an expert, valid actions or tools, for play to go on.")
         return f"{len(self._played)} episodes repeat exactly"
 
     def batches(self) -> str:
@@ -204,7 +206,7 @@ class _Checker:
 
     def leaks(self) -> str:
         if all(task.spec.state is None and task.goal is None for task in self._tasks):
-            raise _Untested("no task has a hidden state", "Put what the agent must not see in Spec.state.")
+            raise _Untested("no task has a hidden state", "Give it as Spec.state, or Gymnasium's info['state'].")
         for found in (found for one in self._idled for found in leaks.dumps(one)):
             raise Broken(found, "Show only what the agent should know.")
         # One value may stand in a text by chance, and in every task's only by design.
@@ -236,6 +238,14 @@ _NEEDS = {"tasks": _CHECKS, "steps": _CHECKS[3:], "seeding": ("batches", "clonin
 """The checks that would only repeat a failure."""
 
 
+def _fix_for(error: Exception) -> str:
+    """By the method of the protocol that it came from."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if any(frame.name in ("task_ids", "task") for frame in frames):
+        return "Mend that line. Raise SteerworldError for a split or task that does not exist."
+    return "Mend that line. reset and step take lists and return lists, and any text at all may come as an action."
+
+
 def _outcome(check: Callable[[], str]) -> dict[str, str]:
     try:
         return {"result": "pass", "found": check(), "fix": ""}
@@ -247,7 +257,7 @@ def _outcome(check: Callable[[], str]) -> dict[str, str]:
     except Exception as error:  # noqa: BLE001 - whatever the environment raises is the finding
         place = traceback.extract_tb(error.__traceback__)[-1]
         found = f"{type(error).__name__}: {error!s:.200} ({place.filename}, line {place.lineno})"
-        return {"result": "fail", "found": found, "fix": "Mend that line. Any text at all may come as an action."}
+        return {"result": "fail", "found": found, "fix": _fix_for(error)}
 
 
 def conformance(env: Environment, settings: CheckSettings) -> dict[str, Json]:
@@ -255,7 +265,7 @@ def conformance(env: Environment, settings: CheckSettings) -> dict[str, Json]:
     checker, checks = _Checker(env, settings), dict[str, dict[str, str]]()
     for name in _CHECKS:
         failed = [one for one, found in checks.items() if found["result"] == "fail" and name in _NEEDS.get(one, ())]
-        waits = {"result": "untested", "found": "", "fix": f"Mend {min(failed, default='')} first."}
+        waits = {"result": "untested", "found": f"it waits for {min(failed, default='')} to pass", "fix": ""}
         checks[name] = waits if failed else _outcome(getattr(checker, name))
     passed = all(found["result"] != "fail" for found in checks.values())
     return {"environment": env.name, "passed": passed, "real_steps": checker.probe.steps, "checks": checks}

@@ -59,7 +59,7 @@ def require_storable(task: object, task_id: str) -> None:
 
 def _sound(answers: object, count: int, method: str) -> list[Feedback]:
     fits = isinstance(answers, Sequence) and len(answers) == count and all(isinstance(a, Feedback) for a in answers)
-    insist(fits, f"{method} gave {answers!r:.100} for {count} episodes", "Return a list, with one Feedback for each.")
+    insist(fits, f"{method} gave {answers!r:.100} for a batch of {count}", "Return a list, with one Feedback for each.")
     assert isinstance(answers, Sequence)
     for one in answers:
         insist(isinstance(one.observation, str), f"an observation is {one.observation!r:.60}", "Make it text.")
@@ -67,7 +67,7 @@ def _sound(answers: object, count: int, method: str) -> list[Feedback]:
         insist(finite, f"a reward is {one.reward!r:.60}", "Give a finite number.")
         known = one.outcome in (None, *get_args(Outcome))
         insist(known, f"an outcome is {one.outcome!r:.60}", "Give success, failure or truncated, or None to go on.")
-        fix = "Answer a bad action with an observation. Keep errors for outages."
+        fix = "Mend that. If an action caused it, answer such an action with an observation."
         insist(one.outcome != "errored", f"{method} ended in an error: {one.error}", fix)
     return list(answers)
 
@@ -127,6 +127,6 @@ class Wanderer(Actor):
         rng = keyed_random("wander", view.seed)
         if view.actions:
             return rng.choice(view.actions)
-        if view.spec.tools:
+        if view.spec.tools and (has_calls(view) or rng.random() < 0.9):
             return (any_call if has_calls(view) else any_command)(view, "", rng)
         return rng.choice([*view.opening.split(), *view.spec.task.split(), "1", "2", "5", "50"])

@@ -66,7 +66,7 @@ class Worker:
                 )
             except OSError as error:
                 Path(self._scratch).rmdir()
-                raise SteerworldError(f"Cannot run {settings.python}: {error.strerror}; check the path.") from error
+                raise SteerworldError(f"Cannot run {settings.python}: {error.strerror}; give a bin/python.") from error
         self._link.setblocking(False)
         self._unsent, self._unread = _line([opening]), bytearray()
         self._replies: list[Json] = []
