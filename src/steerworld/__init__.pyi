@@ -40,6 +40,7 @@ from steerworld.evaluation.auditing import audit as audit
 from steerworld.evaluation.fidelity import evaluate_world as evaluate_world
 from steerworld.evaluation.success import EvalSettings as EvalSettings
 from steerworld.evaluation.success import evaluate_agent as evaluate_agent
+from steerworld.evaluation.trust import WorldEvalSettings as WorldEvalSettings
 from steerworld.models.compact import CompactSettings as CompactSettings
 from steerworld.models.remote.settings import EndpointSettings as EndpointSettings
 from steerworld.training.progress import quiet as quiet
@@ -55,15 +56,16 @@ from steerworld.workflows.environments import make_env as make_env
 from steerworld.workflows.environments import write_env_spec as write_env_spec
 from steerworld.workflows.exporting import export_corpus as export_corpus
 from steerworld.workflows.playing import play as play
+from steerworld.workflows.ranking import rank_agents as rank_agents
 from steerworld.workflows.refreshing import RefreshSettings as RefreshSettings
 from steerworld.workflows.reinforcement import train_agent as train_agent
 from steerworld.workflows.replaying import replay as replay
 from steerworld.workflows.steering import steer as steer
 from steerworld.workflows.world_training import train_world as train_world
+from steerworld.world.attempts import SimulatorSettings as SimulatorSettings
 from steerworld.world.customers import load_customer as load_customer
 from steerworld.world.loading import load_world as load_world
 from steerworld.world.model import DecodeSettings as DecodeSettings
 from steerworld.world.prompting import PromptSettings as PromptSettings
 from steerworld.world.simulator import Simulator as Simulator
-from steerworld.world.simulator import SimulatorSettings as SimulatorSettings
 from steerworld.world.train import WorldSettings as WorldSettings

@@ -56,6 +56,7 @@ def test_each_stage_feeds_the_next(cli, tmp_path):
     for line, shown in [
         ("replay c.jsonl household", "replayed success"),
         ("world eval world --data b.jsonl.gz --mistakes 1", "Mistake 1"),
+        ("world eval world --data b.jsonl.gz --env household --agent clone --set evaluation.tasks=1", "Ranking"),
         (f"agent train household --world world --init clone --out again {refreshing}", "Refresh rounds"),
         ("agent eval agent household --tasks 2 --max-steps 2", "renumbered"),
         (

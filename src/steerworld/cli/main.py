@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import steerworld as sw
-from steerworld.cli import logs
+from steerworld.cli import logs, trust
 from steerworld.cli import options as o
 from steerworld.cli.agents import agent_app
 from steerworld.cli.envs import env_app
@@ -203,6 +203,11 @@ def world_eval(
     data: Annotated[list[Path], Option(metavar="FILE", help="Real episodes that it was not trained on.")],
     mistakes: Annotated[int, Option(metavar="N", help="Show up to this many wrong answers.")] = 0,
     obedience: Annotated[bool, Option("--obedience", help="Also score how well it obeys directives.")] = False,
+    mauve: Annotated[str | None, Option(metavar="NAME", help="Also score MAUVE, with this model's features.")] = None,
+    env: Annotated[str | None, Option("--env", metavar="ENV", help="The real environment, for --agent.")] = None,
+    agent: Annotated[
+        list[str] | None, Option(metavar="MODEL", help="Play this for real and in the world; repeat it to rank agents.")
+    ] = None,
     examples: o.Examples = None,
     spec: o.SpecFile = None,
     role: _Role = None,
@@ -210,11 +215,23 @@ def world_eval(
     assignments: o.Assignments = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Score a world's first tries against real episodes."""
-    choices = o.Choices(config, assignments)
-    world = choices.world(name, examples)
-    choices.apply(NoSettings())
-    report(sw.evaluate_world(world, data, mistakes=mistakes, spec=spec, role=role, obedience=obedience), as_json)
+    """Score a world against real episodes: fidelity, groundedness, diversity and speed."""
+    require(bool(env) == bool(agent), "--env and --agent go together; give both, or neither.")
+    choices = o.Choices(config, assignments, mauve_model=mauve)
+    world, checking = choices.world(name, examples), choices.table("simulator", sw.SimulatorSettings())
+    if env:
+        simulator = sw.Simulator(choices.real(env), world, checking, spec=spec)
+        how, playing = choices.agent(None, None, None), choices.table("evaluation", sw.EvalSettings())
+        agents = {one: sw.load_agent(one, how) for one in agent or ()}
+    settings = choices.apply(sw.WorldEvalSettings())
+    summary = sw.evaluate_world(
+        world, data, mistakes=mistakes, spec=spec, role=role, obedience=obedience, settings=settings, simulator=checking
+    )
+    if env:
+        summary["ranking"] = sw.rank_agents(agents, simulator, playing)
+    report(summary if as_json else {key: one for key, one in summary.items() if key not in trust.KEYS}, as_json)
+    if not as_json:
+        trust.report_trust(summary)
 
 
 def main() -> None:

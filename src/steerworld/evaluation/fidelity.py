@@ -11,13 +11,16 @@ from steerworld.core.calls import SERVICES, TOOLS
 from steerworld.core.errors import require, unknown
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import World, require_role
-from steerworld.core.records import to_plain
+from steerworld.core.records import require_kind, to_plain
 from steerworld.core.types import Json, Turn
 from steerworld.data.episodes import EpisodeSource, gather_episodes
 from steerworld.evaluation.comparing import Comparison, compare
+from steerworld.evaluation.mauve import Featuriser
 from steerworld.evaluation.obedience import obedience_scores
 from steerworld.evaluation.tool_fidelity import customer_scores, service_scores, tool_scores
+from steerworld.evaluation.trust import WorldEvalSettings, trust_scores
 from steerworld.training.progress import tracked
+from steerworld.world.attempts import SimulatorSettings
 from steerworld.world.customers import as_customers
 from steerworld.world.rendering import Role
 
@@ -42,16 +45,22 @@ def evaluate_world(
     spec: PathLike | None = None,
     role: str | None = None,
     obedience: bool = False,
+    settings: WorldEvalSettings | None = None,
+    simulator: SimulatorSettings | None = None,
 ) -> dict[str, Json]:
     """First-try exact match on real episodes, in all and by kind of step, and up to `mistakes` of the wrong answers.
 
     An agent that loops repeats easy steps, so `exact_match_distinct` counts each step of a task only once.
     `spec` and `role` are by default those that the world was trained with. These scores never use a directive;
-    `obedience` adds those that do.
+    `obedience` adds those that do. `settings` adds all that docs/evaluation.md describes, with the checked answers
+    made as `simulator` says.
     """
     require_role(world, World)
     require(mistakes >= 0, f"mistakes is {mistakes}; give a value that is at least 0.")
+    require(simulator is None or settings is not None, "simulator is for the full scores; give settings too.")
+    require_kind("settings", settings or WorldEvalSettings(), WorldEvalSettings)
     logs = gather_episodes(episodes)
+    featurise = Featuriser(settings.mauve_model) if settings and settings.mauve_model else None
     require(not any(e.simulated for e in logs), "Some of these episodes were simulated; score a world on real ones.")
     role, has_tools = role or world._role or "environment", any(e.task.domain == TOOLS for e in logs)
     if role not in get_args(Role):
@@ -79,6 +88,8 @@ def evaluate_world(
             summary |= tool_scores(world, logs, placed)
         elif any(e.task.domain == SERVICES for e in logs):
             summary |= service_scores(results)
+    if settings and role != "customer":
+        summary |= trust_scores(world, played, asked, settings, simulator or SimulatorSettings(), featurise)
     if obedience:
         summary["obedience"] = obedience_scores(world, played)
     if mistakes:

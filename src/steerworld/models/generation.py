@@ -73,11 +73,14 @@ class Generation:
     """From the tokens so far, those that may come next."""
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    reads: int = 0
+    """How many passes it has been in."""
     prompted: Cache | None = None
     """The cache after the first pass, which holds the prompt and none of the answer."""
 
     def read(self, cache: Cache) -> None:
         """Takes the cache that a pass made of what was pending."""
+        self.reads += 1
         self.cache, self.pending, self.prompted = cache, (), self.prompted or cache
 
     def write(self, token: int, logprob: float) -> None:

@@ -32,9 +32,10 @@ from steerworld.workflows.refreshing import RefreshSettings
 from steerworld.workflows.reinforcement import train_agent
 from steerworld.workflows.steering import steer
 from steerworld.workflows.world_training import train_world
+from steerworld.world.attempts import SimulatorSettings
 from steerworld.world.loading import load_world
 from steerworld.world.model import DecodeSettings
-from steerworld.world.simulator import Simulator, SimulatorSettings
+from steerworld.world.simulator import Simulator
 from steerworld.world.train import WorldSettings
 
 _Seeded = TypeVar("_Seeded", CloneSettings, WorldSettings, GrpoSettings, CollectSettings)

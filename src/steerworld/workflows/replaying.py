@@ -15,7 +15,7 @@ from steerworld.world.replaying import Actions, replayed
 
 
 @dataclass
-class _Replay:
+class Replay:
     episode: Episode
     answers: list[Feedback]
     """The real environment's, from the reset on."""
@@ -46,7 +46,7 @@ def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Js
         warnings.warn("These outcomes came from a replay, so only parted_episodes tells of the world.", stacklevel=2)
     real.task(logs[0].task.id)  # The wrong environment should be refused before any progress is shown.
     taken = [Actions(e.task.id, derive_seed("replay", e.task.id), [s.action.text for s in e.steps]) for e in logs]
-    played = list(map(_Replay, logs, list(tracked(replayed(real, taken), "Replaying", len(logs)))))
+    played = list(map(Replay, logs, list(tracked(replayed(real, taken), "Replaying", len(logs)))))
     scored = [one for one in played if one.answers[-1].outcome != "errored"]
     require(bool(scored), f"No episode could be replayed ({played[0].answers[-1].error}); mend that first.")
     wins = [(one.episode.outcome == "success", one.answers[-1].outcome == "success") for one in scored]

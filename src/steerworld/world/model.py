@@ -5,6 +5,7 @@ import math
 import random
 import warnings
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -93,6 +94,7 @@ class WorldModel(World):
         aligned = model.backbone.convention.attention == "block-causal"
         self._caches = EpisodeCaches(model.backbone, self._block_size if aligned else 1)
         self._greedy: dict[tuple[int, bytes], Forecast] = {}
+        self._prompter, self._written = prompter, Counter[str]()
 
     def __repr__(self) -> str:
         return f"WorldModel({self._source!r}, {self._decoding})"
@@ -104,6 +106,10 @@ class WorldModel(World):
 
     def _save(self, folder: Path) -> None:
         save_model(folder, self._model, "world", self._config)
+
+    def _afresh(self) -> "WorldModel":
+        """The same weights, with nothing cached or counted."""
+        return WorldModel(self._model, self._config, self._decoding, self._source, self._prompter)
 
     def _copy(self) -> "WorldModel":
         return WorldModel(self._model.copy(), self._config, self._decoding, self._source)
@@ -170,6 +176,7 @@ class WorldModel(World):
         infill(model, [job for job in zip(rows, queries, strict=True) if _pins(job[1])], self._config, how)
         for query, row in zip(queries, rows, strict=True):
             self._caches.keep(query.key, row)
+            self._written.update(tokens=len(row.tokens), passes=row.reads)
         return [self._read(row, query) for row, query in zip(rows, queries, strict=True)]
 
     def _read(self, row: Denoising, query: Query) -> Forecast:

@@ -3,58 +3,38 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
-from steerworld.checks.domains import Checks, is_customers, judge, open_ledger
+from steerworld.checks.domains import is_customers, open_ledger
 from steerworld.checks.ledger import Ledger
 from steerworld.checks.steering.obedience import has_kind, take
 from steerworld.checks.steering.objections import objection, require_fits
-from steerworld.checks.steering.schedule import CUSTOMERS_TURN, Objection, Plan, Schedule, Steps
+from steerworld.checks.steering.schedule import CUSTOMERS_TURN, Objection, Plan, Schedule
 from steerworld.checks.steering.starts import planned
 from steerworld.checks.tools.binding import bound
 from steerworld.checks.tools.ledger import ToolLedger
-from steerworld.checks.tools.rules import beginning_for
 from steerworld.checks.tools.toolbox import Toolbox
-from steerworld.core.calls import is_call
 from steerworld.core.directives import STATES
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
-from steerworld.core.protocols import Actor, Environment, World, require_answers, require_role
-from steerworld.core.records import check_types, require_range, to_plain
+from steerworld.core.protocols import Actor, Environment, World, require_role
+from steerworld.core.records import to_plain
 from steerworld.core.seeds import derive_seed
 from steerworld.core.types import (
     Directive,
     EpisodeKey,
     Feedback,
     Json,
-    Prediction,
     Query,
     Review,
-    Status,
     Task,
     Turn,
     Verdict,
 )
 from steerworld.data.mixes import Mix
+from steerworld.world.attempts import Attempt, SimulatorSettings, settle
 from steerworld.world.customers import Script, customer_spec
 from steerworld.world.replaying import Actions, replayed
 from steerworld.world.steering import require_takes, steered
-
-
-@dataclass(frozen=True, kw_only=True)
-class SimulatorSettings:
-    checks: Checks = "all"
-    temperature: float = 0.0
-    """For the first try at each observation."""
-    repairs: int = 1
-    resamples: int = 4
-    resample_temperature: float = 1.5
-    reward: Literal["ledger", "replay"] = "ledger"
-    """With `replay`, each finished episode's actions are taken in the real environment, which gives its outcome."""
-
-    def __post_init__(self) -> None:
-        check_types(self)
-        require_range(self, 0, "temperature", "repairs", "resamples", "resample_temperature")
 
 
 @dataclass
@@ -70,22 +50,6 @@ class _Session:
     schedule: Schedule = field(default_factory=lambda: Schedule(Plan()))
     taken: tuple[str | None, ...] = ()
     """Each step's action, or None where it would never have reached the real environment."""
-
-
-@dataclass
-class _Attempt:
-    """One step on its way through the checks."""
-
-    session: _Session
-    query: Query
-    world: World | None
-    """None for a call that no model is asked about."""
-    text: str = ""
-    status: Status = "rejected"
-    first: tuple[Verdict, ...] | None = None
-    failures: list[Verdict] = field(default_factory=list)
-    error: str = ""
-    due: Steps = field(default_factory=Steps)
 
 
 class Simulator(Environment):
@@ -182,19 +146,15 @@ class Simulator(Environment):
         return replace(session, ledger=ledger, schedule=schedule, key=EpisodeKey(), talk_key=EpisodeKey())
 
     def step(self, sessions: Sequence[_Session], actions: Sequence[str]) -> list[Feedback]:
-        settings = self._settings
         attempts = [self._attempt(session, action) for session, action in zip(sessions, actions, strict=True)]
-        self._try([(attempt, attempt.query) for attempt in attempts], "accepted")
-        for _ in range(settings.repairs):
-            self._try([(attempt, query) for attempt in attempts if (query := _repair(attempt))], "repaired")
-        again = [
-            (a, replace(a.query, temperature=settings.resample_temperature, seed=derive_seed(a.query.seed, number)))
-            for a in attempts
-            if a.failures
-            for number in range(settings.resamples)
-        ]
-        self._try(again, "resampled")
-        return self._judged(sessions, [replace(self._conclude(one), **one.due._asdict()) for one in attempts])
+        settle(attempts, self._settings)
+        return self._judged(
+            sessions,
+            [
+                replace(self._conclude(session, one), **one.due._asdict())
+                for session, one in zip(sessions, attempts, strict=True)
+            ],
+        )
 
     def _cut_short(self, sessions: Sequence[_Session], last: Sequence[Feedback]) -> list[Feedback]:
         return self._judged(sessions, super()._cut_short(sessions, last))
@@ -219,7 +179,7 @@ class Simulator(Environment):
             )
         return feedbacks
 
-    def _attempt(self, session: _Session, action: str) -> _Attempt:
+    def _attempt(self, session: _Session, action: str) -> Attempt:
         def against(directive: Directive) -> Objection | None:
             if is_customers(session.task, action):
                 return CUSTOMERS_TURN
@@ -228,23 +188,25 @@ class Simulator(Environment):
         due = session.schedule.advance(action, against)
         query = steered(self._query(session, action), self._world, due.directives)
         failing = has_kind(due.directives, "error")
-        return replace(_Attempt(session, query, self._world) if failing else self._routed(session, query), due=due)
+        return replace(
+            Attempt(session.ledger, query, self._world) if failing else self._routed(session, query), due=due
+        )
 
-    def _routed(self, session: _Session, query: Query) -> _Attempt:
+    def _routed(self, session: _Session, query: Query) -> Attempt:
         task, ledger, action = session.task, session.ledger, query.action
         if (line := ledger.reply(action)) is not None:
-            return _Attempt(session, query, None, text=line, status="accepted")
+            return Attempt(session.ledger, query, None, text=line, status="accepted")
         if is_customers(task, action):
             seed = derive_seed("customer", session.seed, len(session.talk))
             told = replace(query, spec=customer_spec(task), history=session.talk, seed=seed, key=session.talk_key)
-            return _Attempt(session, told, self._customer)
+            return Attempt(session.ledger, told, self._customer)
         if isinstance(ledger, ToolLedger) and not ledger.is_supported(action):
             reason = "this tool was never seen to answer, so it is unsupported"
             verdict = Verdict(check="supported", result="fail", reason=reason)
-            return _Attempt(session, query, None, first=(verdict,), failures=[verdict])
+            return Attempt(session.ledger, query, None, first=(verdict,), failures=[verdict])
         if refusal := ledger.refusal(action):
-            return _Attempt(session, query, None, text=refusal, status="invalid")
-        return _Attempt(session, query, self._world)
+            return Attempt(session.ledger, query, None, text=refusal, status="invalid")
+        return Attempt(session.ledger, query, self._world)
 
     def _query(self, session: _Session, action: str) -> Query:
         return Query(
@@ -258,29 +220,8 @@ class Simulator(Environment):
             key=session.key,
         )
 
-    def _try(self, requests: list[tuple[_Attempt, Query]], status: Status) -> None:
-        for world in [self._world] if self._world is self._customer else [self._world, self._customer]:
-            self._ask(world, [request for request in requests if request[0].world is world], status)
-
-    def _ask(self, world: World, requests: list[tuple[_Attempt, Query]], status: Status) -> None:
-        """Asks once for all the requests. An attempt keeps the first answer that passes."""
-        predictions: list[Prediction] = world.predict([query for _, query in requests]) if requests else []
-        require_answers(predictions, Prediction, len(requests), world)
-        checks: Checks = "none" if isinstance(world, Script) else self._settings.checks
-        for (attempt, query), prediction in zip(requests, predictions, strict=True):
-            if attempt.status != "rejected":
-                continue
-            if prediction.error:
-                attempt.error = prediction.error
-                continue
-            verdicts = judge(attempt.session.ledger, query.action, prediction, checks, attempt.due.directives)
-            attempt.text, attempt.failures = prediction.text, [v for v in verdicts if v.result == "fail"]
-            attempt.first = verdicts if attempt.first is None else attempt.first
-            if not attempt.failures:
-                attempt.status = status
-
-    def _conclude(self, attempt: _Attempt) -> Feedback:
-        session, review = attempt.session, Review(status=attempt.status, verdicts=attempt.first or ())
+    def _conclude(self, session: _Session, attempt: Attempt) -> Feedback:
+        review = Review(status=attempt.status, verdicts=attempt.first or ())
         if attempt.error and attempt.status == "rejected":
             # The answer that was lost might have passed, so this is no rejection.
             return Feedback(observation="", outcome="errored", error=attempt.error)
@@ -298,20 +239,3 @@ class Simulator(Environment):
             session.history += (turn,)
         outcome = session.ledger.ending()
         return Feedback(observation=attempt.text, reward=float(outcome == "success"), outcome=outcome, review=review)
-
-
-def _repair(attempt: _Attempt) -> Query | None:
-    """A result that begins as a success where only an error fits, or the reverse, is begun anew, in resamples too.
-
-    Any other has its blamed span written again.
-    """
-    world, query, ledger = attempt.world, attempt.query, attempt.session.ledger
-    if world is None or not attempt.failures:
-        return None
-    if world._continues and isinstance(ledger, ToolLedger) and is_call(query.action):
-        beginning = "Error" if has_kind(attempt.due.directives, "error") else beginning_for(ledger.ask(query.action))
-        if not query._beginning and not attempt.text.startswith(beginning):
-            attempt.query = replace(query, _beginning=beginning, template=())
-            return attempt.query
-    span = next((verdict.span for verdict in attempt.failures if verdict.span), None)
-    return replace(query, draft=attempt.text, hole=span, template=(), _beginning="") if span and world.infills else None

@@ -1,0 +1,198 @@
+"""How far a world can be trusted, from logged steps alone: fidelity, groundedness, diversity, divergence and speed."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from steerworld.checks.domains import SEEN_LEDGERS
+from steerworld.core.protocols import World, require_answers
+from steerworld.core.records import check_types, require_range
+from steerworld.core.seeds import derive_seed, keyed_random
+from steerworld.core.types import Episode, EpisodeKey, Json, Prediction
+from steerworld.evaluation.bootstrap import estimate
+from steerworld.evaluation.comparing import Comparison
+from steerworld.evaluation.mauve import Featuriser, mauve
+from steerworld.evaluation.text_metrics import bleu, distinct_n, rouge_l, self_bleu
+from steerworld.evaluation.trials import Trial, trials
+from steerworld.training.progress import tracked
+from steerworld.world.attempts import Attempt, SimulatorSettings, settle
+from steerworld.world.model import WorldModel
+
+_BATCH, _HORIZONS = 32, (1, 2, 5, 10, 20, 40)
+_PARTS = {
+    "tools": ("form", "schema", "supported", "input"),
+    "state": ("names", "agreement", "selection", "copies", "pages", "new_ids", "repeated_read"),
+    "task": ("asked", "echo"),
+    "directives": ("obedience",),
+}
+"""The part of the spec that each check holds a world to. Any other check is one of the domain's rules."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldEvalSettings:
+    samples: int = 8
+    """Answers to draw at each step that is sampled for diversity."""
+    sampled_steps: int = 50
+    temperature: float = 1.0
+    timed_steps: int = 32
+    mauve_model: str = ""
+    """A Hugging Face model whose features MAUVE compares. Without one, it is left out."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        require_range(self, 2, "samples", most=256)
+        require_range(self, 0, "sampled_steps", "timed_steps")
+        require_range(self, 0, "temperature", strict=True)
+
+
+Answered = Sequence[tuple[Trial, Comparison]]
+
+
+def _failed(answer: Comparison) -> bool:
+    return bool(answer.error) or not answer.prediction.complete
+
+
+def _fidelity(pairs: Answered) -> dict[str, Json]:
+    """A failed answer scores nothing. An exact one scores in full, even where a metric sees no words in it."""
+
+    def scored(metric: Callable[[Comparison], float]) -> Json:
+        return estimate((t.episode, 0.0 if _failed(a) else 1.0 if a.exact else metric(a)) for t, a in pairs)
+
+    return {
+        "steps": len(pairs),
+        "failed": sum(_failed(answer) for _, answer in pairs),
+        "exact_match": scored(lambda _: 0.0),
+        "json_match": scored(lambda one: float(one.same_json)),
+        "rouge_l": scored(lambda one: rouge_l(one.turn.observation, one.predicted)),
+        "bleu_1": scored(lambda one: bleu([one.turn.observation], one.predicted, 1)),
+    }
+
+
+def _divergence(pairs: Answered) -> dict[str, Json]:
+    """Up to its first mistake a greedy rollout has the true history, so teacher forcing finds that mistake exactly."""
+    episodes = [[a.exact and not a.error for _, a in some] for _, some in groupby(pairs, lambda pair: pair[0].episode)]
+    runs = [([*right, False].index(False), len(right)) for right in episodes]
+    survival = {
+        str(steps): estimate((n, float(run >= steps)) for n, (run, length) in enumerate(runs) if length >= steps)
+        for steps in _HORIZONS
+    }
+    return {
+        "steps_before_divergence": estimate((n, run) for n, (run, _) in enumerate(runs)),
+        "steps_in_episode": sum(length for _, length in runs) / len(runs),
+        "share_never_diverging": estimate((n, float(run == length)) for n, (run, length) in enumerate(runs)),
+        "share_exact_through": {steps: share for steps, share in survival.items() if share},
+    }
+
+
+def _scores(pairs: Answered, featurise: Featuriser | None) -> dict[str, Json]:
+    def by(key: Callable[[Trial], str]) -> dict[str, Json]:
+        names = sorted({key(trial) for trial, _ in pairs})
+        return {name: _fidelity([pair for pair in pairs if key(pair[0]) == name]) for name in names}
+
+    scores = _fidelity(pairs)
+    if featurise:
+        texts = [a.turn.observation for _, a in pairs] + ["" if _failed(a) else a.predicted for _, a in pairs]
+        features = featurise(texts)
+        scores["mauve"] = mauve(features[: len(pairs)], features[len(pairs) :], [t.episode for t, _ in pairs])
+    novelty = by(lambda trial: "revealing" if trial.reveals else "implied")
+    return scores | {"by_novelty": novelty, "by_action": by(lambda t: t.action_type), "rollouts": _divergence(pairs)}
+
+
+def _checked(world: World, steps: Sequence[Trial], how: SimulatorSettings, seed: int) -> Answered:
+    """What the simulator would answer from the true history. A rejection is a failed answer."""
+    again, answers = [trial for trial in steps if not trial.grounded or how.temperature], dict[int, Prediction]()
+    for first in range(0, len(again), _BATCH):
+        some = again[first : first + _BATCH]
+        queries = (
+            replace(t.raw.query, temperature=how.temperature, seed=derive_seed(seed, *t.raw.place)) for t in some
+        )
+        settle(attempts := [Attempt(t.ledger, query, world) for t, query in zip(some, queries, strict=True)], how)
+        for trial, attempt in zip(some, attempts, strict=True):
+            passed = attempt.status != "rejected"
+            answers[id(trial)] = Prediction(text=attempt.text if passed else "", complete=passed)
+    return [(trial, replace(trial.raw, prediction=answers.get(id(trial), trial.raw.prediction))) for trial in steps]
+
+
+def _groundedness(steps: Sequence[Trial]) -> dict[str, Json]:
+    part_of = {check: part for part, checks in _PARTS.items() for check in checks}
+
+    def by(key: Callable[[str], str]) -> dict[str, Json]:
+        found: dict[str, list[tuple[int, bool, bool]]] = defaultdict(list)
+        for trial in steps:
+            for name in {key(one.check) for one in trial.verdicts}:
+                results = {one.result for one in trial.verdicts if key(one.check) == name}
+                found[name].append((trial.episode, "fail" in results, results != {"unknown"}))
+        return {
+            name: {
+                "violations": sum(failed for _, failed, _ in some),
+                "share_judged": sum(judged for _, _, judged in some) / len(steps),
+                "share_violating": estimate((episode, float(failed)) for episode, failed, judged in some if judged),
+            }
+            for name, some in sorted(found.items())
+        }
+
+    wrong = [trial for trial in steps if not trial.raw.same_json]
+    return {
+        "share_grounded": estimate((trial.episode, float(trial.grounded)) for trial in steps),
+        "share_of_mistakes_caught": estimate((trial.episode, float(not trial.grounded)) for trial in wrong),
+        "by_check": by(lambda check: check),
+        "by_part": by(lambda check: part_of.get(check, "rules")),
+    }
+
+
+def _diversity(world: World, steps: Sequence[Trial], settings: WorldEvalSettings) -> dict[str, Json]:
+    """Only answers that pass the checks count, since nonsense is varied too."""
+    chosen = keyed_random("diversity", settings.seed).sample(steps, min(len(steps), settings.sampled_steps))
+    hidden, rows = getattr(world, "view", "") == "agent", []
+    for trial in tracked(chosen, "Sampling", len(chosen)):
+        seeds = (derive_seed(settings.seed, *trial.raw.place, n) for n in range(settings.samples))
+        query = replace(trial.raw.query, temperature=settings.temperature, key=EpisodeKey())
+        require_answers(
+            answers := world.predict([replace(query, seed=s) for s in seeds]), Prediction, settings.samples, world
+        )
+        allowed = trial.allows(answers, hidden=hidden and trial.task.domain in SEEN_LEDGERS)
+        rows.append((trial, [answer.text for answer, valid in zip(answers, allowed, strict=True) if valid]))
+    several = [(trial.episode, texts) for trial, texts in rows if len(texts) > 1]
+    return {
+        "steps": len(rows),
+        "share_grounded": estimate((trial.episode, len(texts) / settings.samples) for trial, texts in rows),
+        "self_bleu": estimate((n, 1.0 if len(set(texts)) == 1 else self_bleu(texts)) for n, texts in several),
+        **{f"distinct_{size}": estimate((n, distinct_n(texts, size)) for n, texts in several) for size in (1, 2)},
+        "valid_outcomes": estimate((t.episode, len(set(texts))) for t, texts in rows if hidden and t.reveals),
+    }
+
+
+def _speed(world: World, steps: Sequence[Trial], settings: WorldEvalSettings) -> dict[str, Json]:
+    """Each prompt is read afresh, and no answer is remembered."""
+    distinct = list({(trial.task.id, trial.raw.turn): trial.raw.query for trial in steps}.values())
+    queries = keyed_random("speed", settings.seed).sample(distinct, min(len(distinct), settings.timed_steps))
+    speed: dict[str, Json] = {"steps": len(queries)}
+    for name, size in (("one_at_a_time", 1), ("in_batches", _BATCH)):
+        fresh = world._afresh() if isinstance(world, WorldModel) else world
+        began = time.perf_counter()
+        for first in range(0, len(queries), size):
+            fresh.predict([replace(query, key=EpisodeKey()) for query in queries[first : first + size]])
+        speed[f"observations_a_second_{name}"] = len(queries) / (time.perf_counter() - began)
+    written = fresh._written if isinstance(fresh, WorldModel) else None
+    return speed | {"tokens_a_pass": written["tokens"] / written["passes"] if written else None}
+
+
+def trust_scores(
+    world: World,
+    episodes: Sequence[Episode],
+    comparisons: Sequence[Comparison],
+    settings: WorldEvalSettings,
+    simulator: SimulatorSettings,
+    featurise: Featuriser | None,
+) -> dict[str, Json]:
+    steps = list(trials(episodes, comparisons))
+    scores = {
+        "raw": _scores([(trial, trial.raw) for trial in steps], featurise),
+        "checked": _scores(_checked(world, steps, simulator, settings.seed), featurise),
+        "groundedness": _groundedness(steps),
+    }
+    scores |= {"diversity": _diversity(world, steps, settings)} if settings.sampled_steps else {}
+    return scores | ({"speed": _speed(world, steps, settings)} if settings.timed_steps else {})
