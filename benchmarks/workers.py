@@ -20,8 +20,8 @@ from parts import Parts
 
 EPISODES = 2000
 PLANS = {
-    "scienceworld": ({"tasks": "find-plant", "simplifications": "easy"}, "look around", 25.0),
-    "bfcl": ({}, '{"name": "pwd", "arguments": {}}', 1.0),
+    "scienceworld": ({"tasks": "find-plant", "simplifications": "easy"}, "look around", 12.0),
+    "bfcl": ({}, '{"name": "pwd", "arguments": {}}', 0.25),
 }
 """The options, the one action, and the mean seconds between kills."""
 

@@ -1,5 +1,6 @@
 """Against the real simulator and the makers' wrapper. The ledger's quick tests are in checks/test_science.py."""
 
+import psutil
 import pytest
 
 import steerworld as sw
@@ -77,6 +78,13 @@ def test_failure_is_told_apart_from_both_limits(env):
     assert won.reward == pytest.approx(won.steps[-1].score / 100)
     assert "look around" in next(sw.play(limited, [], task="find-plant/0")).actions
     limited.close()
+
+
+def test_a_worker_whose_jvm_has_died_is_replaced(env):
+    assert run(env, Script("wait1"), ["find-plant/0+easy"], max_steps=1)[0].outcome == "truncated"
+    psutil.Process(env._workers[0]._guard.pid).children(recursive=True)[-1].kill()
+    episodes = run(env, Script("wait1"), ["find-plant/0+easy"] * 2, max_steps=1, batch=1)
+    assert [episode.outcome for episode in episodes] == ["errored", "truncated"]
 
 
 def test_the_ledger_agrees_with_real_play_on_each_kind_of_goal(env):

@@ -84,8 +84,9 @@ def test_the_time_limit_is_for_each_step_and_not_for_the_batch(pool):
 
 def test_an_exception_ends_one_episode_and_a_mistake_is_raised(pool):
     env = pool(workers=1)
-    crashed, other = say(env, begin(env), "raise", "x")
-    assert "KeyError: 'boom'" in crashed and "misbehaving.py, line" in crashed and other == "x"
+    crashed, pid = say(env, begin(env), "raise", "pid")
+    assert "KeyError: 'boom'" in crashed and "misbehaving.py, line" in crashed and pid.isdigit()
+    assert say(env, begin(env, 1), "pid") != [pid]
     with pytest.raises(sw.SteerworldError, match="No such task"):
         env.task("c")
 

@@ -50,7 +50,7 @@ class _Drafting:
             row.pending, guesses = [tokens[held]], tokens[held + 1 :]
         else:
             # The new cache holds the wrong guess, so the old one stays, and what held is read again.
-            row.pending = [*row.pending, *tokens[: held + 1]]
+            row.pending, row.reads = [*row.pending, *tokens[: held + 1]], row.reads + 1
         stop = next((index for index, guess in enumerate(guesses) if guess in stops), len(guesses))
         self.draft, self.ends = guesses[: min(stop, max(0, row.limit - len(row.tokens) - 1))], stop < len(guesses)
 

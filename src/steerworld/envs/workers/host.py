@@ -1,7 +1,8 @@
 """The worker's side: it holds one environment, and answers requests about it. Both are lines of JSON.
 
 A line is a list of `[method, *arguments]`. Each gets a line of its own in reply, so that the parent can time it:
-`{"value": ...}`, or `{"mistake": ...}` for a SteerworldError, or `{"outage": ...}` for any other exception.
+`{"value": ...}`, or `{"mistake": ...}` for a SteerworldError, or `{"outage": ...}` for any other exception. After one
+that is not an Outage, the worker is `spoiled`: what it depends on, such as a JVM, may be gone.
 """
 
 import json
@@ -92,7 +93,9 @@ def _reply(host: _Host, method: str, arguments: list[Json]) -> str:
     except Exception as error:  # noqa: BLE001 - one episode's crash is not the others'
         place = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__}: {error!s:.300} ({place.filename}, line {place.lineno})"
-        return json.dumps({"mistake": f"It did not start: {cause}."} if method == "open" else {"outage": cause})
+        return json.dumps(
+            {"mistake": f"It did not start: {cause}."} if method == "open" else {"outage": cause, "spoiled": True}
+        )
 
 
 def serve(channel: int) -> None:

@@ -68,11 +68,12 @@ class Pooled(Environment):
         return self
 
     def _fit(self) -> list[Worker]:
-        """Those that may take an episode. One near its memory takes no more, and goes when its own have ended."""
+        """Those that may take an episode. One that is spoiled or nearly full goes when its own have ended."""
         fit: list[Worker] = []
         for worker in self._workers:
             worker.look()
-            if worker.megabytes < _NEARLY_FULL * self._settings.memory and len(fit) < self._size:
+            roomy = worker.megabytes < _NEARLY_FULL * self._settings.memory
+            if roomy and not worker.spoiled and len(fit) < self._size:
                 fit += [] if worker.fault else [worker]
             elif not worker.sessions:
                 worker.stop("it was retired", gently=True)
@@ -98,7 +99,7 @@ class Pooled(Environment):
         for _ in range(_TRIES):
             worker = next(iter(self._fit()), None) or self._new()
             [reply] = exchange({worker: [request]})[worker]
-            if "outage" not in reply or not worker.fault:
+            if "outage" not in reply or not (worker.fault or worker.spoiled):
                 break
         return _value(reply)
 

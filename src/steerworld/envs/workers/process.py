@@ -45,7 +45,7 @@ class Worker:
 
     def __init__(self, opening: Json, settings: WorkerSettings) -> None:
         require(os.name == "posix", "Workers need Linux or macOS; on Windows, use WSL.")
-        self.fault, self.megabytes, self._settings = "", 0.0, settings
+        self.fault, self.spoiled, self.megabytes, self._settings = "", False, 0.0, settings
         self.sessions: set[int] = set()
         self.opened: Json = None
         """The reply to `opening`, which is read along with the first replies after it."""
@@ -91,7 +91,7 @@ class Worker:
             *lines, self._unread = self._unread.split(b"\n") if b"\n" in data else [self._unread]
             for reply in map(json.loads, lines):
                 self._replies += [] if self.opened is None else [reply]
-                self.opened = self.opened or reply
+                self.opened, self.spoiled = self.opened or reply, self.spoiled or "spoiled" in reply
                 self._wind()
         except BlockingIOError:
             return
