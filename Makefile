@@ -17,7 +17,7 @@ install: .venv/.installed
 
 # TRL is wanted only for its copies of the published chat templates. OpenEnv's pins clash with ours.
 .venv/.integrations: .venv/.installed
-	$(PIP) --editable '.[alfworld-official,scienceworld]' 'transformers[serving]' mauve-text
+	$(PIP) --editable '.[alfworld-official,scienceworld,tensorboard,wandb]' 'transformers[serving]' mauve-text playwright
 	$(PIP) --no-deps trl
 	for name in bfcl appworld; do $(APART) $(BIN)/steerworld env install $$name > /dev/null || exit 1; done
 	$(PYTHON) -m venv .venv/openenv

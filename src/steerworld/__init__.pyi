@@ -38,12 +38,14 @@ from steerworld.envs.conformance.checker import CheckSettings as CheckSettings
 from steerworld.envs.installing import install_env as install_env
 from steerworld.evaluation.auditing import audit as audit
 from steerworld.evaluation.fidelity import evaluate_world as evaluate_world
+from steerworld.evaluation.report.page import report as report
 from steerworld.evaluation.success import EvalSettings as EvalSettings
 from steerworld.evaluation.success import evaluate_agent as evaluate_agent
 from steerworld.evaluation.trust import WorldEvalSettings as WorldEvalSettings
 from steerworld.models.compact import CompactSettings as CompactSettings
 from steerworld.models.remote.settings import EndpointSettings as EndpointSettings
 from steerworld.training.progress import quiet as quiet
+from steerworld.training.tracking import tracking as tracking
 from steerworld.workflows.collection import CollectSettings as CollectSettings
 from steerworld.workflows.collection import collect as collect
 from steerworld.workflows.demonstration import DemoSettings as DemoSettings

@@ -45,6 +45,8 @@ def test_the_demo_keeps_held_out_tasks_apart_and_its_summary_adds_up(tmp_path):
     )
     summary = sw.demo("household", tmp_path, settings)
     assert summary == json.loads((tmp_path / "summary.json").read_text())
+    page = (tmp_path / "report.html").read_text()
+    assert f"to {summary['real_success_after']:.1%}." in page and "as unmasked" in page
     shares = (
         "real_success_before",
         "real_success_after",

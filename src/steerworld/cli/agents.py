@@ -29,6 +29,7 @@ def agent_clone(
     seed: o.Seed = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
+    track: o.Track = None,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -44,7 +45,8 @@ def agent_clone(
         minutes=minutes,
         seed=seed,
     )
-    report(sw.clone_agent(files, out, choices.apply(sw.CloneSettings()), overwrite=overwrite), as_json)
+    with sw.tracking(*track or ()):
+        report(sw.clone_agent(files, out, choices.apply(sw.CloneSettings()), overwrite=overwrite), as_json)
 
 
 def _require_own_keys(choices: o.Choices, algorithm: str) -> None:
@@ -91,6 +93,7 @@ def agent_train(
     seed: o.Seed = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
+    track: o.Track = None,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -119,17 +122,18 @@ def agent_train(
     require(iterations is None or "step_budget" not in choices, "step_budget replaces --iterations; give one of them.")
     refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
     how = choices.agent(thinking, list_actions, restrict_actions)
-    summary = sw.train_agent(
-        o.steered(choices.environment(env, inside, examples, spec, customer), steer, mix),
-        out,
-        choices.apply(getattr(sw, _ALGORITHMS[algorithm])()),
-        init=init,
-        agent=how,
-        world=start,
-        refresh=refresh,
-        world_data=world_data,
-        overwrite=overwrite,
-    )
+    with sw.tracking(*track or ()):
+        summary = sw.train_agent(
+            o.steered(choices.environment(env, inside, examples, spec, customer), steer, mix),
+            out,
+            choices.apply(getattr(sw, _ALGORITHMS[algorithm])()),
+            init=init,
+            agent=how,
+            world=start,
+            refresh=refresh,
+            world_data=world_data,
+            overwrite=overwrite,
+        )
     report(summary, as_json)
 
 

@@ -49,6 +49,7 @@ def demo(
     seed: o.Seed = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
+    track: o.Track = None,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -58,9 +59,10 @@ def demo(
     settings = o.Choices(config, assignments, seed=seed).apply(recipe)
     folders = (Path("runs", f"demo-{real.name}-{number}") for number in range(1, sys.maxsize))
     out = out or next(folder for folder in folders if not folder.exists())
-    summary = sw.demo(real, out, settings, overwrite=overwrite)
+    with sw.tracking(*track or ()):
+        summary = sw.demo(real, out, settings, overwrite=overwrite)
     (print_json if as_json else report_demo)(summary)
-    complain(f"The summary, episodes and models are in {out}.")
+    complain(f"The summary, episodes and models are in {out}. Open {out / 'report.html'} in a browser.")
 
 
 @app.command()
@@ -157,6 +159,21 @@ def replay(
     report(sw.replay(file, o.real_only(env, config, assignments)), as_json)
 
 
+@app.command("report")
+def write_report(
+    runs: Annotated[list[Path], Argument(metavar="DIR", help="Folders of runs or demos.")],
+    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="Real episodes, to show beside a world's answers.")
+    ] = None,
+    episodes: Annotated[int, Option(help="How many of each run's to show.")] = 3,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Write one HTML page about runs: the verdict, curves, checks and episodes."""
+    report(sw.report(runs, out, data=data, episodes=episodes, overwrite=overwrite), as_json)
+
+
 @world_app.command("train")
 def world_train(
     files: o.Files,
@@ -176,6 +193,7 @@ def world_train(
     seed: o.Seed = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
+    track: o.Track = None,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -194,7 +212,8 @@ def world_train(
         seed=seed,
     )
     sources, settings = o.weighted(files, weights), choices.apply(sw.WorldSettings())
-    report(sw.train_world(sources, out, settings, spec=spec, overwrite=overwrite), as_json)
+    with sw.tracking(*track or ()):
+        report(sw.train_world(sources, out, settings, spec=spec, overwrite=overwrite), as_json)
 
 
 @world_app.command("eval")

@@ -63,6 +63,7 @@ Minutes = Annotated[float | None, Option(help="Train for this long, in place of 
 MaxSteps = Annotated[int | None, Option(help="The most steps in an episode; 40 by default.")]
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help="compact, or a Hugging Face name or folder.")]
 Temperature = Annotated[float, Option(help="The agent's sampling temperature; 0 is greedy.")]
+Track = Annotated[list[str] | None, Option(metavar="NAME", help="Also log metrics to tensorboard or wandb.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished result.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON on standard output.")]
 

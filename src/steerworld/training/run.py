@@ -14,8 +14,9 @@ from steerworld.core.records import to_plain
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.models.store import stored_in
+from steerworld.training.tracking import figures_of, trackers_for
 
-_VERSION = 1
+VERSION = 1
 _CHECKPOINT_EVERY = 120.0
 CRITIC = "critic"
 _RESULTS = ("summary.json", "model")
@@ -38,10 +39,11 @@ class Run:
         self.folder = folder
         self._started = self._saved = time.monotonic()
         packages = {name: version(name) for name in ("steerworld", "torch", "transformers", "tokenizers", "peft")}
-        record = {"version": _VERSION, "command": command, "inputs": inputs, "settings": to_plain(settings)}
+        record = {"version": VERSION, "command": command, "inputs": inputs, "settings": to_plain(settings)}
         write_json(folder / "run.json", record | {"versions": packages | {"python": platform.python_version()}})
         with staged(folder / "metrics.jsonl") as empty:
             empty.touch()
+        self._trackers = [] if command == "demo" else trackers_for(folder, record)  # A demo's stages are runs too.
 
     @property
     def seconds(self) -> float:
@@ -50,6 +52,8 @@ class Run:
     def log(self, **metrics: Json) -> None:
         with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics | {"seconds": round(self.seconds, 2)}) + "\n")
+        for tracker in self._trackers:
+            tracker.log(metrics.get("iteration") or metrics["step"], figures_of(metrics))
 
     def keep_samples(self, episodes: Iterable[Episode]) -> None:
         write_episodes(self.folder / "samples.jsonl", episodes, overwrite=True)

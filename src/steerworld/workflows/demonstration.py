@@ -22,6 +22,7 @@ from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.evaluation.fidelity import evaluate_world
 from steerworld.evaluation.intervals import change_interval
+from steerworld.evaluation.report.page import report
 from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
 from steerworld.models.compact import CompactSettings
 from steerworld.models.store import check_model
@@ -39,7 +40,7 @@ from steerworld.world.simulator import Simulator
 from steerworld.world.train import WorldSettings
 
 _Seeded = TypeVar("_Seeded", CloneSettings, WorldSettings, GrpoSettings, CollectSettings)
-_PARTS = ("episodes", "tools", "clone", "world", "agent")
+_PARTS = ("episodes", "tools", "clone", "world", "agent", "report.html")
 FAULTS: dict[str, Json] = {
     "errors": {"weight": 3, "directives": [f"error {kind} rate=0.08" for kind in ERRORS]},
     "empty": "empty rate=0.5",
@@ -132,7 +133,10 @@ def _divide(env: Environment, settings: DemoSettings) -> tuple[Sequence[str], Se
 def demo(
     env: PathLike | Environment, out: PathLike, settings: DemoSettings | None = None, *, overwrite: bool = False
 ) -> dict[str, Json]:
-    """Runs every stage into its own folder under `out`, and returns what it writes to `out/summary.json`."""
+    """Runs every stage into its own folder under `out`, and returns what it writes to `out/summary.json`.
+
+    It ends with `out/report.html`.
+    """
     real, folder = make_env(env), check_free(out, overwrite, _PARTS)
     plan = settings or DemoSettings.for_env(real.name)
     train_ids, test_ids = _divide(real, plan)
@@ -191,7 +195,7 @@ def demo(
     simulated = score(measure("simulated", "agent", Simulator(real, world, plan.simulator), "Simulated success"))
     fidelity = evaluate_world(world, after)
     first, last = score(before), score(after)
-    return run.finish(
+    summary = run.finish(
         {
             "environment": real.name,
             "scored_on": "held-out training tasks" if plan.hold_out else plan.evaluation.split,
@@ -217,3 +221,5 @@ def demo(
             "stage_seconds": {"clone": cloning["seconds"], "world": learning["seconds"], "grpo": grpo["seconds"]},
         }
     )
+    report(folder, folder / "report.html", overwrite=True)
+    return summary

@@ -27,6 +27,8 @@ class Denoising(Generation):
     """How many of the block's first tokens belong to the prompt."""
     passes: int = 0
     """How many this block has had."""
+    unmasked_in: dict[int, int] = field(default_factory=dict)
+    """For each place in the answer, the pass that wrote it, from 1."""
 
     def open_part(self, stops: Collection[int]) -> range:
         """The block's part of the answer. Whatever lies past a stop token is never read, so it is not worth a pass."""
@@ -65,6 +67,7 @@ def denoise(model: Model, rows: Sequence[Denoising], how: Unmasking) -> None:
             for chosen in _to_commit(confidences, [token in stops for token in proposed], row, how):
                 row.block[indices[chosen]] = proposed[chosen]
                 row.logprobs.append(confidences[chosen])
+                row.unmasked_in[len(row.tokens) + indices[chosen] - row.lead] = row.reads
             row.passes += 1
 
 

@@ -179,6 +179,16 @@ class WorldModel(World):
             self._written.update(tokens=len(row.tokens), passes=row.reads)
         return [self._read(row, query) for row, query in zip(rows, queries, strict=True)]
 
+    def _unmasking(self, query: Query) -> list[tuple[str, int]]:
+        """The tokens of its answer, each with the pass that wrote it. Empty if it writes left to right."""
+        if self._config.objective != "diffusion":
+            return []
+        prompt, tokenizer = self._prompt(query), self._model.tokenizer
+        row = self._row(query, prompt, self._caches.prepare([query.key], [prompt])[0])
+        denoise(self._model, [row], Unmasking(self._decoding.threshold, self._decoding.steps))
+        text = ((at, token) for at, token in enumerate(row.tokens) if token not in tokenizer.stops)
+        return [(tokenizer.decode([token]), row.unmasked_in[at]) for at, token in text]
+
     def _read(self, row: Denoising, query: Query) -> Forecast:
         tokenizer = self._model.tokenizer
         written = tokenizer.decode(row.tokens)

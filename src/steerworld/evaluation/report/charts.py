@@ -1,0 +1,103 @@
+"""Learning curves from runs' metrics, laid out for the page's SVG. Its styles colour them, so they follow its theme."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from steerworld.core.values import is_number
+from steerworld.evaluation.report.runs import Stored
+
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 420, 250, 46, 404, 10, 208
+_POINTS = 120
+
+Points = list[tuple[float, float]]
+
+
+class Line(NamedTuple):
+    label: str
+    points: str
+    band: str
+    """Empty for a single run."""
+
+
+class Chart(NamedTuple):
+    title: str
+    x_label: str
+    lines: list[Line]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def _ticks(most: float) -> list[float]:
+    unit = 10 ** math.floor(math.log10(most / 4))
+    step = next(unit * factor for factor in (1, 2, 2.5, 5, 10) if unit * factor >= most / 4)
+    return [step * n for n in range(math.ceil(most / step - 1e-9) + 1)]
+
+
+def _chart(title: str, x_label: str, curves: dict[str, list[Points]], *, shares: bool) -> Chart:
+    """A line is the mean of its runs, over the stretch that all of them cover, and its band their range."""
+    everything = np.array([point for runs in curves.values() for run in runs for point in run])
+    xs, ys = _ticks(max(everything[:, 0].max(), 4)), _ticks(1 if shares else max(everything[:, 1].max(), 1e-6))
+
+    def path(x: Sequence[float], y: Sequence[float]) -> str:
+        pairs = (
+            (LEFT + a / xs[-1] * (RIGHT - LEFT), BOTTOM - b / ys[-1] * (BOTTOM - TOP))
+            for a, b in zip(x, y, strict=True)
+        )
+        return " ".join(f"{a:.1f},{b:.1f}" for a, b in pairs)
+
+    lines = []
+    for label, runs in curves.items():
+        first, last = max(run[0][0] for run in runs), min(run[-1][0] for run in runs)
+        grid = np.linspace(min(first, last), last, min(_POINTS, max(2, *map(len, runs)))).tolist()
+        values = np.array([np.interp(grid, [x for x, _ in run], [y for _, y in run]) for run in runs])
+        band = path(grid + grid[::-1], [*values.min(0), *values.max(0)[::-1]]) if len(runs) > 1 else ""
+        lines.append(Line(label, path(grid, values.mean(0)), band))
+    x_ticks = [(LEFT + x / xs[-1] * (RIGHT - LEFT), f"{x / 1000:g}k" if xs[-1] >= 10_000 else f"{x:g}") for x in xs]
+    y_ticks = [(BOTTOM - y / ys[-1] * (BOTTOM - TOP), f"{y:.0%}" if shares else f"{y:g}") for y in ys]
+    return Chart(title, x_label, lines, x_ticks, y_ticks)
+
+
+def _points(xs: Sequence[object], ys: Sequence[object]) -> Points:
+    pairs = [(x, y) for x, y in zip(xs, ys, strict=True) if is_number(x) and is_number(y)]
+    return [(x, y) for x, y in np.array(pairs, dtype=float).reshape(-1, 2).tolist() if math.isfinite(x + y)]
+
+
+def _curves(run: Stored) -> Iterator[tuple[tuple[str, str, bool], str, Points]]:
+    """The chart, what tells this line from the run's others, and the points."""
+
+    def column(key: str) -> list[object]:
+        return [row.get(key) for row in run.metrics]
+
+    if run.command != "agent train":
+        whose = "agent" if run.command == "agent clone" else "world"
+        yield (f"The {whose}'s training loss", "optimiser steps", False), "", _points(column("step"), column("loss"))
+        return
+    iterations = column("iteration")
+    if run.simulated:
+        steps = accumulate(sum(row.get("simulated_steps", {}).values()) for row in run.metrics)
+        yield ("Simulated success in training", "simulated steps", True), "", _points(list(steps), column("success"))
+        yield ("Episodes rejected", "iterations", True), "", _points(iterations, column("rejected_episodes"))
+    else:
+        steps = accumulate(row.get("real_steps", 0) for row in run.metrics)
+        yield ("Real success in training", "real steps", True), "", _points(list(steps), column("success"))
+    for number, margin in enumerate(("low", "middle", "high")):
+        weights = [row["gate_weights"][number] if "gate_weights" in row else None for row in run.metrics]
+        yield ("The gate's weights", "iterations", True), f", {margin} margins", _points(iterations, weights)
+
+
+def charts_of(runs: Sequence[Stored]) -> list[Chart]:
+    seeds: dict[str, list[Stored]] = defaultdict(list)
+    for run in runs:
+        seeds[run.kind].append(run)
+    charts: dict[tuple[str, str, bool], dict[str, list[Points]]] = defaultdict(lambda: defaultdict(list))
+    for some in sorted(seeds.values(), key=lambda some: some[0].command != "agent train"):
+        label = some[0].name + (f" and {len(some) - 1} like it" if some[1:] else "")
+        for chart, part, points in (curve for run in some for curve in _curves(run)):
+            if points:
+                charts[chart][label + part].append(points)
+    return [_chart(title, x_label, curves, shares=shares) for (title, x_label, shares), curves in charts.items()]

@@ -1,0 +1,80 @@
+"""Writes one HTML page that needs nothing else. It has no script, and all text in it is escaped."""
+
+import json
+from collections.abc import Iterable
+from importlib.resources import files
+from os import PathLike as OsPath
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.files import PathLike, check_writable, staged
+from steerworld.core.types import Json
+from steerworld.evaluation.report import charts
+from steerworld.evaluation.report.runs import Stored, read_runs
+from steerworld.evaluation.report.samples import samples_of
+from steerworld.evaluation.report.verdicts import verdict_of
+
+_SHOWN_RUNS = 3
+"""The most runs whose episodes are shown, since each loads a model."""
+
+
+def _counts(run: Stored) -> dict[str, dict[str, int]]:
+    """Each check's verdicts, and what became of the steps, over all of a run's iterations."""
+    totals: dict[str, dict[str, int]] = {}
+    for row in run.metrics:
+        for name, counts in {"": row.get("simulated_steps", {}), **row.get("checks", {})}.items():
+            own = totals.setdefault(name, {})
+            own |= {key: own.get(key, 0) + count for key, count in counts.items()}
+    return {name: counts for name, counts in totals.items() if sum(counts.values())}
+
+
+def _comparison(run: Stored) -> list[tuple[str, float, list[float] | None]]:
+    found = run.summary or {}
+    return [
+        *(
+            (f"real, {when}", found[f"real_success_{when}"], found[f"real_success_{when}_interval"])
+            for when in ("before", "after")
+        ),
+        ("simulated, after", found["simulated_success"], None),
+    ]
+
+
+def report(
+    runs: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    data: PathLike | None = None,
+    episodes: int = 3,
+    overwrite: bool = False,
+) -> dict[str, Json]:
+    """Writes the page for one run folder or several. `data` is real episodes, to show beside each world's answers."""
+    require(type(episodes) is int and 0 <= episodes <= 40, f"episodes is {episodes!r}; give a number from 0 to 40.")
+    file, stored = check_writable(out, overwrite), read_runs([runs] if isinstance(runs, str | OsPath) else list(runs))
+    demos = {run.folder for run in stored if run.command == "demo" and run.summary}
+    own = [run for run in stored if run.folder.parent not in demos]
+    worlds = [run for run in own if run.command == "world train" and run.summary]
+    require(
+        data is None or bool(worlds), "--data is shown beside a world's answers; give a finished world's folder too."
+    )
+    verdicts = list(map(verdict_of, own))
+    try:
+        drawn = {
+            "charts": charts.charts_of(stored),
+            "comparisons": {run.name: _comparison(run) for run in own if run.folder in demos},
+            "checks": {run.name: counts for run in stored if run.command == "agent train" and (counts := _counts(run))},
+        }
+    except (LookupError, TypeError, AttributeError) as error:
+        raise SteerworldError(f"A run has a missing or wrong figure ({error}); restore it from a good copy.") from error
+    shown = [(run, (run.folder, Path(data)) if data and run in worlds else None) for run in own]
+    groups = filter(None, (samples_of(run, episodes, given) for run, given in shown))
+    samples = [sample for _, some in zip(range(_SHOWN_RUNS), groups, strict=False) for sample in some]
+    template = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    ).from_string((files(__package__) / "page.html").read_text("utf-8"))
+    records = {run.name: json.dumps(run.record, indent=1, ensure_ascii=False) for run in stored}
+    page = template.render(verdicts=verdicts, samples=samples, records=records, box=charts, **drawn)
+    with staged(file) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return {"report": str(file), "runs": len(stored), "episodes": len(samples)}

@@ -1,0 +1,79 @@
+"""Reads run folders for the report. A run that is still going, or was stopped, is read as far as it got."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.files import PathLike, check_version, open_text, read_json
+from steerworld.core.types import Json
+from steerworld.training.run import VERSION
+
+_STAGES = ("clone", "world", "agent")
+"""The runs inside a demo."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    name: str
+    folder: Path
+    record: dict[str, Json]
+    metrics: list[dict[str, Json]]
+    summary: dict[str, Json] | None
+
+    @property
+    def command(self) -> str:
+        return str(self.record["command"])
+
+    @property
+    def inputs(self) -> dict[str, Json]:
+        return inputs if isinstance(inputs := self.record.get("inputs"), dict) else {}
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.inputs.get("simulator"))
+
+    @property
+    def kind(self) -> str:
+        """Runs of one kind differ only in their seed, and in the paths of their inputs."""
+        settings = {key: value for key, value in self.record["settings"].items() if key != "seed"}
+        where = [self.inputs.get(key) for key in ("environment", "algorithm", "mix", "refresh")]
+        return json.dumps([self.command, settings, where, self.simulated], sort_keys=True)
+
+
+def _metrics(file: Path) -> list[dict[str, Json]]:
+    rows = []
+    with open_text(file) as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                rows += [{**json.loads(line)}] if line.strip("\x1a \t\n") else []
+            except (ValueError, TypeError, RecursionError) as error:
+                if line.endswith("\n"):  # A last line without its end is still being written.
+                    raise SteerworldError(f"{file}, line {number} is no JSON object; remove that line.") from error
+    return rows
+
+
+def _stored(folder: Path, name: str) -> Stored:
+    require((folder / "run.json").is_file(), f"{folder} has no run.json; give the --out folder of a run or demo.")
+    record = read_json(folder / "run.json")
+    whole = isinstance(record, dict) and "command" in record and isinstance(record.get("settings"), dict)
+    require(whole, f"{folder / 'run.json'} lacks its command or settings; restore it from a good copy.")
+    check_version(record.get("version"), VERSION, str(folder / "run.json"))
+    summary = read_json(file) if (file := folder / "summary.json").is_file() else None
+    require(isinstance(summary, dict | None), f"{file} is no JSON object; restore it from a good copy.")
+    return Stored(name, folder, record, _metrics(file) if (file := folder / "metrics.jsonl").is_file() else [], summary)
+
+
+def read_runs(folders: list[PathLike]) -> list[Stored]:
+    """Each is named by as much of its path as tells it from the others."""
+    paths = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
+    require(bool(paths), "There are no runs to report; give at least one folder.")
+    depths = range(1, 1 + max(len(path.parts) for path in paths))
+    depth = next(n for n in depths if len({path.parts[-n:] for path in paths}) == len(paths))
+    runs: dict[Path, Stored] = {}
+    for path in paths:
+        run = runs[path] = runs.get(path) or _stored(path, "/".join(path.parts[-depth:]))
+        for stage in _STAGES if run.command == "demo" else ():
+            if (path / stage / "run.json").is_file():
+                runs[path / stage] = _stored(path / stage, f"{run.name}/{stage}")
+    return list(runs.values())

@@ -1,0 +1,117 @@
+"""Episodes for the report: real text beside a world's, with what checks blame and the order of unmasking."""
+
+import warnings
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from itertools import groupby, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from steerworld.checks.tools.binding import bound_episodes
+from steerworld.checks.tools.toolbox import Toolbox
+from steerworld.core.calls import TOOLS
+from steerworld.core.errors import SteerworldError
+from steerworld.core.types import Episode, Span
+from steerworld.data.episodes import read_episodes
+from steerworld.evaluation.comparing import compare
+from steerworld.evaluation.report.runs import Stored
+from steerworld.evaluation.trials import Trial, trials
+from steerworld.world.loading import load_world
+from steerworld.world.model import WorldModel
+
+_LOOKED_AT, _LONGEST, _SHADES = 40, 2000, 5
+
+
+class Piece(NamedTuple):
+    text: str
+    mark: str = ""
+    note: str = ""
+
+
+class Row(NamedTuple):
+    action: str
+    real: list[Piece]
+    predicted: list[Piece]
+    exact: bool
+    violations: list[str]
+    order: list[Piece]
+    """The tokens as they were written, shaded by their pass. Empty for a world that writes left to right."""
+
+
+class Sample(NamedTuple):
+    title: str
+    task: str
+    outcome: str
+    rows: list[Row]
+
+
+def _marked(text: str, differs: Sequence[Span], blamed: Sequence[Span] = ()) -> list[Piece]:
+    def mark(at: int) -> str:
+        kinds = (("blamed", blamed), ("differs", differs))
+        return next((kind for kind, spans in kinds if any(start <= at < stop for start, stop in spans)), "")
+
+    parts = groupby(enumerate(text[:_LONGEST]), lambda pair: mark(pair[0]))
+    pieces = [Piece("".join(letter for _, letter in some), kind) for kind, some in parts]
+    return pieces + [Piece(f" [{len(text) - _LONGEST:,} more characters]", "aside")] * (len(text) > _LONGEST)
+
+
+def _row(world: WorldModel, trial: Trial) -> Row:
+    real, predicted = trial.raw.turn.observation, trial.raw.predicted
+    changes = [
+        op for op in SequenceMatcher(None, real[:_LONGEST], predicted[:_LONGEST]).get_opcodes() if op[0] != "equal"
+    ]
+    failures = [one for one in trial.verdicts if one.result == "fail"]
+    written = world._unmasking(trial.raw.query)
+    last = max((number for _, number in written), default=1)
+    return Row(
+        trial.raw.turn.action[:_LONGEST],
+        _marked(real, [op[1:3] for op in changes]),
+        _marked(predicted, [op[3:] for op in changes], [one.span for one in failures if one.span]),
+        trial.raw.exact,
+        [f"{one.check}: {one.reason}" for one in failures],
+        [Piece(text, f"pass{(number - 1) * _SHADES // last}", str(number)) for text, number in written],
+    )
+
+
+def _sources(run: Stored) -> tuple[Path, Path] | None:
+    """A world of the run's own, and real episodes that it played last."""
+    folder = run.folder
+    if run.command == "demo":
+        world = folder / ("agent/world" if (folder / "agent/world/model").is_dir() else "world")
+        return world, folder / "episodes" / "after.jsonl.gz"
+    return (folder / "world", folder / "samples.jsonl") if run.inputs.get("algorithm") == "wm-ppo" else None
+
+
+def _samples(name: str, world: WorldModel, episodes: list[Episode], count: int) -> list[Sample]:
+    if any(episode.task.domain == TOOLS for episode in episodes) and (toolbox := Toolbox.of(world, None)):
+        episodes = bound_episodes(episodes, toolbox)
+    played = [list(some) for _, some in groupby(trials(episodes, list(compare(world, episodes))), lambda t: t.episode)]
+    wrong = [some for some in played if not all(trial.raw.exact for trial in some)]
+    wrong.sort(key=lambda some: all(trial.grounded for trial in some))
+    chosen = [*played[:1], *(some for some in (*wrong, *played) if some is not played[0])]
+    return [
+        Sample(
+            f"{name}: {some[0].task.id}",
+            some[0].task.spec.task,
+            episodes[number].outcome,
+            [_row(world, t) for t in some],
+        )
+        for number, some in islice({some[0].episode: some for some in chosen}.items(), count)
+    ]
+
+
+def samples_of(run: Stored, count: int, given: tuple[Path, Path] | None = None) -> list[Sample]:
+    """The first episode, and then those in which the world is wrong."""
+    sources = given or _sources(run)
+    if not count or not sources or not (given or all(path.exists() for path in sources)):
+        return []
+    try:
+        world = load_world(sources[0])
+        assert isinstance(world, WorldModel)
+        real = (episode for episode in read_episodes(sources[1]) if episode.steps and not episode.simulated)
+        return _samples(run.name, world, list(islice(real, _LOOKED_AT)), count)
+    except SteerworldError as error:
+        if given:
+            raise
+        warnings.warn(f"The report has no episodes of {run.name}: {error}", stacklevel=2)
+        return []

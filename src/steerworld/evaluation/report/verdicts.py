@@ -1,0 +1,82 @@
+"""Says in a sentence what each run showed, and no more than it showed."""
+
+from typing import NamedTuple
+
+from steerworld.core.errors import SteerworldError
+from steerworld.evaluation.report.runs import Stored
+
+_TRUSTED_GAP = 0.05
+
+
+class Verdict(NamedTuple):
+    run: str
+    tone: str
+    """good, bad or plain."""
+    headline: str
+    notes: list[str]
+    figures: list[tuple[str, str]]
+
+
+def _demo(run: Stored, found: dict[str, float]) -> Verdict:
+    before, after, simulated = (
+        found[key] for key in ("real_success_before", "real_success_after", "simulated_success")
+    )
+    low, high = (100 * end for end in (run.summary or {})["gain_interval"])
+    tone, verb = ("good", "rose") if low > 0 else ("bad", "fell") if high < 0 else ("plain", "did not clearly change,")
+    notes = [
+        f"On {found['tasks']:,} tasks of {found['environment']} ({found['scored_on']}), the change is "
+        f"{100 * (after - before):+.1f} points, with a 95% interval of {low:+.1f} to {high:+.1f}. This is one seed."
+    ]
+    if abs(simulated - after) > _TRUSTED_GAP:
+        notes.append(
+            f"The simulator is {100 * (simulated - after):+.1f} points from reality, so do not rely on its score."
+        )
+    figures = {
+        "real success after": after,
+        "simulated success": simulated,
+        "world's exact match": found["world_exact_match"],
+        "episodes rejected": found["rejected_episodes"],
+    }
+    headline = f"Real success {verb} from {before:.1%} to {after:.1%}."
+    return Verdict(run.name, tone, headline, notes, [(name, f"{value:.1%}") for name, value in figures.items()])
+
+
+def _reinforced(run: Stored) -> Verdict:
+    rates = [row["success"] for row in run.metrics if row.get("success") is not None]
+    count, where = max(1, len(rates) // 5), "Simulated" if run.simulated else "Real"
+    first, last = (sum(some) / count for some in (rates[:count], rates[-count:]))
+    notes = ["These are sampled training episodes, in the run's first and last fifth. Score it with agent eval."]
+    real_steps = sum(row.get("real_steps", 0) for row in run.metrics)
+    figures = [
+        ("iterations", f"{len(rates):,}"),
+        ("real steps", f"{(run.summary or {}).get('real_steps', real_steps):,}"),
+    ]
+    return Verdict(
+        run.name, "plain", f"{where} success in training went from {first:.1%} to {last:.1%}.", notes, figures
+    )
+
+
+def _verdict(run: Stored) -> Verdict:
+    if run.command == "demo" and run.summary:
+        return _demo(run, run.summary)
+    if run.command == "agent train" and run.metrics:
+        return _reinforced(run)
+    if losses := [row for row in run.metrics if "loss" in row]:
+        headline = f"The training loss came to {losses[-1]['loss']:.3g} at step {losses[-1]['step']:,}."
+        held = (run.summary or {}).get("held_out", {})
+        figures = [(f"exact match on {name}", f"{one['exact_match']:.1%}") for name, one in held.items()]
+        return Verdict(
+            run.name, "plain", headline, ["A loss says little of use. Score the model on held-out data."], figures
+        )
+    return Verdict(run.name, "plain", "There is no result yet.", [], [])
+
+
+def verdict_of(run: Stored) -> Verdict:
+    try:
+        verdict = _verdict(run)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise SteerworldError(
+            f"{run.folder} has a missing or wrong figure ({error}); restore it from a good copy."
+        ) from error
+    unfinished = ["The run has not finished."] if run.summary is None else []
+    return verdict._replace(notes=[*unfinished, *verdict.notes, *map(str, (run.summary or {}).get("warnings", ()))])

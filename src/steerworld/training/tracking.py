@@ -1,0 +1,84 @@
+"""Sends runs' metrics to TensorBoard or Weights & Biases, and only when asked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from steerworld.core.errors import SteerworldError, require, unknown
+from steerworld.core.types import Json
+from steerworld.core.values import is_number, leaves
+
+
+class _Tensorboard:
+    def __init__(self, folder: Path, _: Json) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=0)
+
+    def log(self, step: int, figures: dict[str, float]) -> None:
+        for name, value in figures.items():
+            self._writer.add_scalar(name, value, step)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class _Wandb:
+    def __init__(self, folder: Path, record: Json) -> None:
+        import wandb
+
+        # The run's settings and figures go, and nothing of its code, console or machine.
+        private = {
+            "console": "off",
+            "disable_git": True,
+            "disable_code": True,
+            "x_disable_meta": True,
+            "x_disable_stats": True,
+        }
+        how: Any = {"dir": folder, "name": folder.name, "job_type": record["command"], "config": record["settings"]}
+        try:
+            self._run = wandb.init(reinit="create_new", settings=wandb.Settings(**private), **how)
+        except wandb.Error as error:
+            raise SteerworldError(f"Weights & Biases did not start ({error!s:.200}); run `wandb login`.") from error
+
+    def log(self, step: int, figures: dict[str, float]) -> None:
+        self._run.log(figures, step=step)
+
+    def close(self) -> None:
+        self._run.finish()
+
+
+Tracker = _Tensorboard | _Wandb
+_KINDS: dict[str, type[Tracker]] = {"tensorboard": _Tensorboard, "wandb": _Wandb}
+_asked: ContextVar[tuple[tuple[str, ...], list[Tracker]] | None] = ContextVar("tracking", default=None)
+
+
+@contextmanager
+def tracking(*names: str) -> Iterator[None]:
+    """Every run that starts within it also logs to `tensorboard`, `wandb` or both."""
+    for name in names:
+        if name not in _KINDS:
+            raise unknown("tracker", str(name), _KINDS)
+        require(find_spec(name) is not None, f"{name} is not installed; run `pip install {name}`.")
+    opened: list[Tracker] = []
+    token = _asked.set((tuple(dict.fromkeys(names)), opened))
+    try:
+        yield
+    finally:
+        _asked.reset(token)
+        for tracker in opened:
+            tracker.close()
+
+
+def trackers_for(folder: Path, record: Json) -> list[Tracker]:
+    names, opened = _asked.get() or ((), [])
+    opened += (own := [_KINDS[name](folder, record) for name in names])
+    return own
+
+
+def figures_of(metrics: dict[str, Json]) -> dict[str, float]:
+    return {"/".join(map(str, trail)): value for trail, value in leaves(metrics) if is_number(value)}
