@@ -53,7 +53,7 @@ class Study(Parts):
     def __init__(self):
         super().__init__(__doc__)
         self.parts = {"gold": self.gold, "data": self.data, "audit": self.audit, "world": self.world}
-        self.parts |= {"fidelity": self.fidelity, "appworld": self.appworld}
+        self.parts |= {"fidelity": self.fidelity, "appworld": self.appworld, "appworld-grpo": self.appworld_grpo}
 
     @cached_property
     def bfcl(self):
@@ -112,6 +112,12 @@ class Study(Parts):
         sw.clone_agent(files[0], folder / "clone", clone, overwrite=True)
         world = sw.WorldSettings(objective="autoregressive", compact=COMPACT, steps=250)
         sw.train_world(files, folder / "world", world, overwrite=True)
+        return found
+
+    def appworld_grpo(self, _):
+        self.result("appworld")
+        folder, steps, found = self.out / "appworld", {"max_steps": 8}, {}
+        real = sw.make_env("appworld", root=folder / "root", apps="simple_note")
         simulator = sw.Simulator(real, sw.load_world(folder / "world"), sw.SimulatorSettings(reward="replay"))
         grpo = sw.GrpoSettings(iterations=1, minibatches=1, tasks=9, group=4, learning_rate=1e-4, **steps)
         found["grpo"] = sw.train_agent(simulator, folder / "agent", grpo, init=folder / "clone", overwrite=True)

@@ -138,6 +138,20 @@ def test_replay_gives_the_real_verdict_whatever_the_world_says_and_counts_its_st
     assert found["real_steps"] == found["replayed_for_reward"] == 6
 
 
+@pytest.mark.parametrize(("field", "outcome"), [("access_token", "success"), ("note_id", "failure")])
+def test_a_made_up_token_is_translated_and_a_made_up_id_is_not(field, outcome):
+    class Login(Corridor):
+        def step(self, sessions, actions):
+            ends = {"log in": None, 'use "signed"': "success"}
+            return [
+                sw.Feedback(observation=json.dumps({field: "signed"}), outcome=ends.get(a, "failure")) for a in actions
+            ]
+
+    world = TextWorld(lambda _: json.dumps({field: "made-up"}))
+    env = sw.Simulator(Login(), world, sw.SimulatorSettings(reward="replay"))
+    assert run(env, Script("log in", 'use "made-up"'), "0", max_steps=2)[0].outcome == outcome
+
+
 def test_branches_leave_only_from_steps_that_really_happened(start):
     env = sw.Simulator(Corridor(), TextWorld(lambda _: "You go on."), sw.SimulatorSettings(reward="replay"))
     jobs = [(env.task("0"), seed) for seed in range(6)]

@@ -6,14 +6,31 @@ from typing import NamedTuple
 from steerworld.core.errors import Outage
 from steerworld.core.protocols import Environment
 from steerworld.core.types import Feedback
+from steerworld.core.values import field_of, leaves, parsed, part_at
 
-_BATCH = 64
+_BATCH, _SHORTEST_TOKEN = 64, 6
 
 
 class Actions(NamedTuple):
     task_id: str
     seed: int
     actions: Sequence[str]
+    seen: Sequence[str] = ()
+    """The simulated answer to each. If they are given, a token that the world made up is replaced by the real one."""
+
+
+def _next_action(log: Actions, answers: Sequence[Feedback]) -> str:
+    """No world can guess a signed token, and an agent can only pass it on. An ID is the world's to get right."""
+    action, real_tokens = log.actions[len(answers) - 1], dict[str, str]()
+    for said, real in zip(log.seen, answers[1:], strict=False):
+        for trail, made_up in leaves(parsed(said)) if "token" in said.lower() else ():
+            true = part_at(parsed(real.observation), trail) if field_of(trail).lower().endswith("token") else None
+            if isinstance(made_up, str) and isinstance(true, str) and len(made_up) >= _SHORTEST_TOKEN:
+                real_tokens[made_up] = true
+    for made_up, true in real_tokens.items():
+        for quote in "\"'":
+            action = action.replace(f"{quote}{made_up}{quote}", f"{quote}{true}{quote}")
+    return action
 
 
 def _replay_batch(env: Environment, logs: Sequence[Actions]) -> list[list[Feedback]]:
@@ -25,7 +42,7 @@ def _replay_batch(env: Environment, logs: Sequence[Actions]) -> list[list[Feedba
             for index, answer in zip(live, answers, strict=True):
                 replays[index].append(answer)
             live = [n for n in live if replays[n][-1].outcome is None and len(replays[n]) <= len(logs[n].actions)]
-            actions = [logs[index].actions[len(replays[index]) - 1] for index in live]
+            actions = [_next_action(logs[index], replays[index]) for index in live]
             answers = env.step([sessions[index] for index in live], actions) if live else []
     except Outage as outage:
         for index in live:

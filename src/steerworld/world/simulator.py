@@ -48,8 +48,8 @@ class _Session:
     """The customer's history. It never sees the calls, and the world never sees this."""
     talk_key: EpisodeKey = field(default_factory=EpisodeKey)
     schedule: Schedule = field(default_factory=lambda: Schedule(Plan()))
-    taken: tuple[str | None, ...] = ()
-    """Each step's action, or None where it would never have reached the real environment."""
+    taken: tuple[Turn | None, ...] = ()
+    """Each step, or None where its action would never have reached the real environment."""
 
 
 class Simulator(Environment):
@@ -165,7 +165,15 @@ class Simulator(Environment):
             return feedbacks
         ended = [n for n, one in enumerate(feedbacks) if one.outcome not in (None, "rejected", "errored")]
         sent = {n: {at: one for at, one in enumerate(sessions[n].taken, 1) if one is not None} for n in ended}
-        logs = [Actions(sessions[n].task.id, sessions[n].seed, list(sent[n].values())) for n in ended]
+        logs = [
+            Actions(
+                sessions[n].task.id,
+                sessions[n].seed,
+                [t.action for t in turns.values()],
+                [t.observation for t in turns.values()],
+            )
+            for n, turns in sent.items()
+        ]
         for n, (first, *answers) in zip(ended, replayed(self._source, logs), strict=True):
             last, review = [first, *answers][-1], feedbacks[n].review
             feedbacks[n] = replace(
@@ -228,7 +236,9 @@ class Simulator(Environment):
         if attempt.failures:
             return Feedback(observation="", outcome="rejected", review=review)
         query = attempt.query
-        session.taken += (None if has_kind(attempt.due.directives, "error") else query.action,)
+        session.taken += (
+            None if has_kind(attempt.due.directives, "error") else Turn(action=query.action, observation=attempt.text),
+        )
         if attempt.status == "invalid":
             return Feedback(observation=attempt.text, review=review)
         turn = Turn(action=query.action, facts=query.facts, observation=attempt.text, steering=query.steering)
