@@ -90,13 +90,10 @@ class Engine(Environment):
             self._current = session
 
     def _load(self, task_id: str, *, gold: bool = False) -> _Session:
-        chosen, front, random = (
-            Variation.of(task_id),
-            self._idle.pop() if self._idle else self._new_front(),
-            self._new_random(),
-        )
-        self._leave()
+        chosen, random = Variation.of(task_id), self._new_random()
+        self._leave()  # Even making a front draws random numbers and numbers objects.
         self._generator.set(self._random, random)
+        front = self._idle.pop() if self._idle else self._new_front()
         problem = front.load(chosen.task, chosen.number, ",".join(chosen.simplifications), gold)
         require(not problem, f"ScienceWorld cannot load {task_id} ({problem!s:.200}); choose another task.")
         getattr(front, "taskMaker_$eq")(None)  # It holds every task's objects, and is made anew by each load.
