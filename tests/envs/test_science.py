@@ -51,7 +51,7 @@ def test_the_untouched_wrapper_differs_only_in_order(env):
 
 
 def test_episodes_with_heat_and_growth_repeat_exactly_even_when_interleaved(env):
-    heat = ["teleport to kitchen", "pick up thermometer", "activate stove", "wait", "use thermometer on stove"]
+    heat = ["teleport to kitchen", "pick up thermometer", "activate stove", "wait", "use thermometer on table"]
     actions = [*heat, "teleport to greenhouse", "open bee hive", "wait", "wait", "look around"]
     ids = ["boil/0+easy", "grow-fruit/1+teleportAction", "find-plant/2+easy"]
     alone = [run(env, Script(*actions), [one], max_steps=10)[0].steps for one in ids]

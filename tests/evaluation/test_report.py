@@ -63,7 +63,7 @@ def test_seeds_share_a_line_with_their_range_as_its_band(tmp_path):
 
 
 def test_a_run_that_is_being_written_is_read_as_far_as_it_got(tmp_path):
-    run = stored(tmp_path / "run", [0.2, None, 0.6])
+    run = stored(tmp_path / "run", [float("nan"), 0.2, None, 0.6])
     with (run / "metrics.jsonl").open("a") as file:
         file.write('{"iteration": 4, "succ')
     page = page_of(tmp_path, run)
@@ -76,7 +76,7 @@ def test_a_run_that_is_being_written_is_read_as_far_as_it_got(tmp_path):
         ("run.json", "[]", "lacks its command"),
         ("run.json", '{"version": 9, "command": "x", "settings": {}}', "upgrade steerworld"),
         ("metrics.jsonl", "oops\n{}\n", "line 1 is no JSON object"),
-        ("metrics.jsonl", '{"success": "high"}\n', "missing or wrong figure"),
+        ("metrics.jsonl", '{"success": "high"}\n', "line 1 has a success that is no number"),
     ],
 )
 def test_a_damaged_run_is_named_and_nothing_is_written(tmp_path, file, text, message):
@@ -119,7 +119,7 @@ def test_the_page_in_a_browser(hostile):
             page = browser.new_page(color_scheme=scheme, viewport={"width": width, "height": 800})
             page.on("request", lambda request: asked.append(request.url))
             page.goto(hostile.as_uri())
-            assert page.title() == "steerworld report: d" and page.locator("script, img").count() == 0
+            assert page.title() == "steerworld report: d and others" and page.locator("script, img").count() == 0
             assert page.locator(".real").first.text_content() == HOSTILE + "<|im_end|>"
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             real, predicted = (page.locator(name).first.bounding_box() for name in (".real", ".predicted"))

@@ -44,12 +44,13 @@ def test_the_figures_by_hand(capsys):
     ]
     assert (raw["failed"], checked["failed"], found["exact_match"]) == (1, 1, 3 / 5)
     assert raw["by_action"]["get"]["rouge_l"]["value"] == 0.5
-    assert {name: one["steps"] for name, one in raw["by_novelty"].items()} == {"implied": 5, "revealing": 1}
+    assert {name: one["steps"] for name, one in raw["by_novelty"].items()} == {"implied": 5, "new": 1}
     assert raw["rollouts"]["steps_before_divergence"]["value"] == 1
     assert raw["rollouts"]["share_exact_through"]["2"]["value"] == 0
     assert (grounded["by_check"]["form"]["violations"], grounded["by_part"]["tools"]["violations"]) == (1, 1)
-    report_trust(found)
-    assert "50.0% (33.3% to 66.7%)" in capsys.readouterr().out
+    assert raw["exact_match"]["interval"] is None
+    report_trust(sw.evaluate_world(Parrot(), [*LOGS, *[LOGS[0]] * 10], settings=ONLY_FIDELITY))
+    assert "63.9% (58.3% to 66.7%)" in capsys.readouterr().out
 
 
 def test_a_rejection_counts_as_wrong():

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from steerworld.core.types import Json
 
-_DRAWS = 1000
+_DRAWS, _FEWEST = 1000, 10
 Array = NDArray[np.float64]
 
 
@@ -18,7 +18,12 @@ def weights(count: int, draws: int = _DRAWS) -> Iterator[Array]:
 
 
 def interval(statistic: Callable[[Array], float], count: int, draws: int = _DRAWS) -> list[float] | None:
-    """The middle 95% of the statistic over the draws. None where they all agree, which is no sign of certainty."""
+    """The middle 95% of the statistic over the draws.
+
+    None for few units, or where all draws agree, since it would then be narrow and no sign of certainty.
+    """
+    if count < _FEWEST:
+        return None
     values = [value for value in map(statistic, weights(count, draws)) if not np.isnan(value)]
     return [float(end) for end in np.percentile(values, (2.5, 97.5))] if values and np.ptp(values) > 1e-12 else None
 

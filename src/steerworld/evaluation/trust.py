@@ -62,6 +62,7 @@ def _fidelity(pairs: Answered) -> dict[str, Json]:
         return estimate((t.episode, 0.0 if _failed(a) else 1.0 if a.exact else metric(a)) for t, a in pairs)
 
     return {
+        "episodes": len({trial.episode for trial, _ in pairs}),
         "steps": len(pairs),
         "failed": sum(_failed(answer) for _, answer in pairs),
         "exact_match": scored(lambda _: 0.0),
@@ -97,7 +98,7 @@ def _scores(pairs: Answered, featurise: Featuriser | None) -> dict[str, Json]:
         texts = [a.turn.observation for _, a in pairs] + ["" if _failed(a) else a.predicted for _, a in pairs]
         features = featurise(texts)
         scores["mauve"] = mauve(features[: len(pairs)], features[len(pairs) :], [t.episode for t, _ in pairs])
-    novelty = by(lambda trial: "revealing" if trial.reveals else "implied")
+    novelty = by(lambda trial: "new" if trial.reveals else "implied")
     return scores | {"by_novelty": novelty, "by_action": by(lambda t: t.action_type), "rollouts": _divergence(pairs)}
 
 

@@ -81,4 +81,8 @@ def trackers_for(folder: Path, record: Json) -> list[Tracker]:
 
 
 def figures_of(metrics: dict[str, Json]) -> dict[str, float]:
-    return {"/".join(map(str, trail)): value for trail, value in leaves(metrics) if is_number(value)}
+    return {
+        "/".join(map(str, trail)): value
+        for trail, value in leaves(metrics)
+        if is_number(value) and trail[0] not in ("step", "iteration")
+    }

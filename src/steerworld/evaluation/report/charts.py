@@ -83,7 +83,7 @@ def _curves(run: Stored) -> Iterator[tuple[tuple[str, str, bool], str, Points]]:
         yield ("Simulated success in training", "simulated steps", True), "", _points(list(steps), column("success"))
         yield ("Episodes rejected", "iterations", True), "", _points(iterations, column("rejected_episodes"))
     else:
-        steps = accumulate(row.get("real_steps", 0) for row in run.metrics)
+        steps = accumulate(row.get("real_steps") or 0 for row in run.metrics)
         yield ("Real success in training", "real steps", True), "", _points(list(steps), column("success"))
     for number, margin in enumerate(("low", "middle", "high")):
         weights = [row["gate_weights"][number] if "gate_weights" in row else None for row in run.metrics]

@@ -7,8 +7,10 @@ from pathlib import Path
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike, check_version, open_text, read_json
 from steerworld.core.types import Json
+from steerworld.core.values import is_number
 from steerworld.training.run import VERSION
 
+_NUMBERS = ("iteration", "step", "loss", "success", "real_steps", "rejected_episodes")
 _STAGES = ("clone", "world", "agent")
 """The runs inside a demo."""
 
@@ -41,15 +43,23 @@ class Stored:
         return json.dumps([self.command, settings, where, self.simulated], sort_keys=True)
 
 
+def _is_figure(value: Json) -> bool:
+    return value is None or is_number(value)
+
+
 def _metrics(file: Path) -> list[dict[str, Json]]:
     rows = []
     with open_text(file) as lines:
         for number, line in enumerate(lines, 1):
             try:
-                rows += [{**json.loads(line)}] if line.strip("\x1a \t\n") else []
+                rows += [{**json.loads(line, parse_constant=lambda _: None)}] if line.strip("\x1a \t\n") else []
             except (ValueError, TypeError, RecursionError) as error:
                 if line.endswith("\n"):  # A last line without its end is still being written.
                     raise SteerworldError(f"{file}, line {number} is no JSON object; remove that line.") from error
+            for key in (key for key in _NUMBERS if rows and not _is_figure(rows[-1].get(key))):
+                raise SteerworldError(
+                    f"{file}, line {number} has a {key} that is no number; correct or remove that line."
+                )
     return rows
 
 

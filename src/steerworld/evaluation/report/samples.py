@@ -1,9 +1,10 @@
 """Episodes for the report: real text beside a world's, with what checks blame and the order of unmasking."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,18 +56,24 @@ def _marked(text: str, differs: Sequence[Span], blamed: Sequence[Span] = ()) -> 
     return pieces + [Piece(f" [{len(text) - _LONGEST:,} more characters]", "aside")] * (len(text) > _LONGEST)
 
 
+def _differences(real: str, predicted: str) -> tuple[list[Span], list[Span]]:
+    """In each text, by whole words."""
+    words = [re.findall(r"\w+|\W", text[:_LONGEST]) for text in (real, predicted)]
+    first, second = ([0, *accumulate(map(len, some))] for some in words)
+    changes = [op for op in SequenceMatcher(None, words[0], words[1], autojunk=False).get_opcodes() if op[0] != "equal"]
+    return [(first[op[1]], first[op[2]]) for op in changes], [(second[op[3]], second[op[4]]) for op in changes]
+
+
 def _row(world: WorldModel, trial: Trial) -> Row:
     real, predicted = trial.raw.turn.observation, trial.raw.predicted
-    changes = [
-        op for op in SequenceMatcher(None, real[:_LONGEST], predicted[:_LONGEST]).get_opcodes() if op[0] != "equal"
-    ]
+    missing, added = _differences(real, predicted)
     failures = [one for one in trial.verdicts if one.result == "fail"]
     written = world._unmasking(trial.raw.query)
     last = max((number for _, number in written), default=1)
     return Row(
         trial.raw.turn.action[:_LONGEST],
-        _marked(real, [op[1:3] for op in changes]),
-        _marked(predicted, [op[3:] for op in changes], [one.span for one in failures if one.span]),
+        _marked(real, missing),
+        _marked(predicted, added, [one.span for one in failures if one.span]),
         trial.raw.exact,
         [f"{one.check}: {one.reason}" for one in failures],
         [Piece(text, f"pass{(number - 1) * _SHADES // last}", str(number)) for text, number in written],

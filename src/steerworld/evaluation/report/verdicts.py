@@ -45,8 +45,8 @@ def _reinforced(run: Stored) -> Verdict:
     rates = [row["success"] for row in run.metrics if row.get("success") is not None]
     count, where = max(1, len(rates) // 5), "Simulated" if run.simulated else "Real"
     first, last = (sum(some) / count for some in (rates[:count], rates[-count:]))
-    notes = ["These are sampled training episodes, in the run's first and last fifth. Score it with agent eval."]
-    real_steps = sum(row.get("real_steps", 0) for row in run.metrics)
+    notes = [f"These are training episodes, of the first and last {count} of its iterations. Score it with agent eval."]
+    real_steps = sum(row.get("real_steps") or 0 for row in run.metrics)
     figures = [
         ("iterations", f"{len(rates):,}"),
         ("real steps", f"{(run.summary or {}).get('real_steps', real_steps):,}"),
@@ -59,16 +59,16 @@ def _reinforced(run: Stored) -> Verdict:
 def _verdict(run: Stored) -> Verdict:
     if run.command == "demo" and run.summary:
         return _demo(run, run.summary)
-    if run.command == "agent train" and run.metrics:
+    if run.command == "agent train" and any(row.get("success") is not None for row in run.metrics):
         return _reinforced(run)
-    if losses := [row for row in run.metrics if "loss" in row]:
+    if losses := [row for row in run.metrics if row.get("loss") is not None]:
         headline = f"The training loss came to {losses[-1]['loss']:.3g} at step {losses[-1]['step']:,}."
         held = (run.summary or {}).get("held_out", {})
         figures = [(f"exact match on {name}", f"{one['exact_match']:.1%}") for name, one in held.items()]
         return Verdict(
             run.name, "plain", headline, ["A loss says little of use. Score the model on held-out data."], figures
         )
-    return Verdict(run.name, "plain", "There is no result yet.", [], [])
+    return Verdict(run.name, "plain", "It has logged no metrics.", [], [])
 
 
 def verdict_of(run: Stored) -> Verdict:
