@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from steerworld.checks.generic import form_check, generic_checks
+from steerworld.checks.house_imagined import ImaginedHouse
 from steerworld.checks.house_ledger import HouseLedger
 from steerworld.checks.house_seen import SeenHouse
 from steerworld.checks.ledger import Ledger, Reading, StepKind
@@ -40,13 +41,27 @@ _REMEDIES = {
 _REPLAY = "set simulator.reward=replay to have each episode judged in the real environment"
 
 
-def open_ledger(task: Task) -> Ledger:
+def _blind_tools(task: Task) -> Ledger:
+    """It has no goal, since that names real records."""
+    toolbox = task._toolbox and task._toolbox.without_tables
+    return ToolLedger(replace(task, spec=replace(task.spec, state=None), changes=None, goal=None, _toolbox=toolbox))
+
+
+BLIND_LEDGERS: dict[str, Callable[[Task], Ledger]] = {"house": ImaginedHouse, TOOLS: _blind_tools}
+
+
+def open_ledger(task: Task, *, blind: bool = False) -> Ledger:
+    """A `blind` one knows nothing of the hidden state, and holds a world only to what has been observed."""
     if not task.domain:
         return Ledger()
     if task.domain not in _LEDGERS:
         raise unknown("domain", task.domain, _LEDGERS)
+    require(
+        not blind or task.domain in BLIND_LEDGERS,
+        f"The {task.domain} domain has no checks without its state; leave simulator.hidden_state out.",
+    )
     try:
-        return _LEDGERS[task.domain](task)
+        return (BLIND_LEDGERS if blind else _LEDGERS)[task.domain](task)
     except (KeyError, TypeError, AttributeError) as error:
         cause = f"the field {error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
         cause = "spec.state is missing" if task.spec.state is None else cause
@@ -98,9 +113,9 @@ def judge(
     return () if checks == "none" else verdicts_of(findings_on(ledger, action, prediction, checks, directives))
 
 
-def ledger_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
+def ledger_steps(episode: Episode, *, blind: bool = False) -> Iterator[tuple[Ledger, Step]]:
     """Each step, with the ledger as it stood before it. The ledger moves on when the next step is asked for."""
-    ledger = open_ledger(episode.task)
+    ledger = open_ledger(episode.task, blind=blind)
     for step in episode.steps:
         yield ledger, step
         if step._observed or is_customers(episode.task, step.action.text):
@@ -113,9 +128,9 @@ def is_customers(task: Task, action: str) -> bool:
     return talks and not is_call(action)
 
 
-def world_steps(episode: Episode) -> Iterator[tuple[Ledger, Step]]:
+def world_steps(episode: Episode, *, blind: bool = False) -> Iterator[tuple[Ledger, Step]]:
     """Those of `ledger_steps` whose observation a world is to write."""
-    for ledger, step in ledger_steps(episode):
+    for ledger, step in ledger_steps(episode, blind=blind):
         refused = step.review is not None and step.review.status == "invalid"
         if step.observation.startswith("Error: ") and not is_customers(episode.task, step.action.text):
             refused = refused or step.observation == ledger.refusal(step.action.text)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from steerworld.checks.house_text import TREATMENTS, Sentence, read_command, read_sentence
-from steerworld.checks.ledger import Key
+from steerworld.checks.ledger import Key, verdict
 from steerworld.core.types import Verdict
 
 _Values = Mapping[Key, Any]
@@ -64,16 +64,10 @@ def house_rules(values: _Values, action: str, observation: str, names: Collectio
     same_receptacle = said.parts.get("seen", said.receptacle) == said.receptacle
     asked = same_receptacle and read_command(action) == (said.verb, said.subjects)
     return [
-        _verdict("asked", asked, "it reports something that the action did not ask for"),
-        *(
-            _verdict(name, holds(values, said), reason)
-            for name, (holds, reason) in _INVARIANTS.items()
-            if name in names
-        ),
+        verdict("asked", asked, "it reports something that the action did not ask for"),
+        *(rule_verdict(name, holds(values, said)) for name, (holds, _) in _INVARIANTS.items() if name in names),
     ]
 
 
-def _verdict(check: str, holds: bool | None, reason: str) -> Verdict:
-    if holds is None:
-        return Verdict(check=check, result="unknown")
-    return Verdict(check=check, result="pass") if holds else Verdict(check=check, result="fail", reason=reason)
+def rule_verdict(name: str, holds: bool | None) -> Verdict:
+    return verdict(name, holds, _INVARIANTS[name][1])

@@ -8,10 +8,10 @@ from steerworld.checks.house_text import NAME, read_sentence
 from steerworld.checks.ledger import Ledger, Reading
 from steerworld.core.types import Spec, Verdict
 
-_HAND = ("you", "holding")
+HAND = ("you", "holding")
 
 
-def _kind(name: str) -> str:
+def kind_of(name: str) -> str:
     return name.partition(" ")[0]
 
 
@@ -42,7 +42,7 @@ class SeenHouse(HouseLedger):
         for key, value in ({claim.key: claim.value for claim in reading.claims} | dict(reading.changes)).items():
             # To take or put one thing says nothing of what else is there.
             whole = key[1] != "contents" or listed or key in self.values
-            if key == _HAND or (key[0] in self.names and whole):
+            if key == HAND or (key[0] in self.names and whole):
                 self.values[key] = value
         self._rank |= {name: n for n, name in enumerate(sentence.names("contents"))}
         self._at = sentence.receptacle if sentence.verb == "go" else self._at
@@ -50,11 +50,11 @@ class SeenHouse(HouseLedger):
             self._done[item] = after(self._done.get(item, frozenset()), sentence.verb)
 
     def rule_checks(self, action: str, observation: str) -> list[Verdict]:
-        known = ("doors", "one_hand") if _HAND in self.values else ("doors",)
+        known = ("doors", "one_hand") if HAND in self.values else ("doors",)
         return house_rules(self.values, action, observation, known)
 
     def facts(self, action: str) -> str:
-        names, held = list(dict.fromkeys(NAME.findall(action)))[:MOST_NAMES], self.values.get(_HAND)
+        names, held = list(dict.fromkeys(NAME.findall(action)))[:MOST_NAMES], self.values.get(HAND)
         records = [f"you: holding {held}" if held else "you: empty-handed"]
         for name in names:
             others = [other for other in names if other != name]
@@ -79,12 +79,12 @@ class SeenHouse(HouseLedger):
         if (name, "contents") in self.values:
             contents = self._listed(name)
             fields.append(f"has {joined([item for item in contents if item in others] if others else contents)}")
-            if others and any(item not in others and _kind(item) in map(_kind, others) for item in contents):
+            if others and any(item not in others and kind_of(item) in map(kind_of, others) for item in contents):
                 fields.append("has one like it")
         return ", ".join(fields)
 
     def _object_record(self, name: str, *, alone: bool) -> str:
-        if self.values.get(_HAND) == name:
+        if self.values.get(HAND) == name:
             return ", ".join(["held", *sorted(self._done.get(name, ()))])
         holders = [r for r in self.names if name in self.values.get((r, "contents"), ())]
         return "no record" if not holders else "here" if any(map(self._is_here, holders)) else "away"

@@ -59,6 +59,7 @@ def evaluate_world(
     require(mistakes >= 0, f"mistakes is {mistakes}; give a value that is at least 0.")
     require(simulator is None or settings is not None, "simulator is for the full scores; give settings too.")
     require_kind("settings", settings or WorldEvalSettings(), WorldEvalSettings)
+    (simulator or SimulatorSettings())._check(world)
     logs = gather_episodes(episodes)
     featurise = Featuriser(settings.mauve_model) if settings and settings.mauve_model else None
     require(not any(e.simulated for e in logs), "Some of these episodes were simulated; score a world on real ones.")

@@ -3,12 +3,12 @@
 import copy
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from steerworld.checks.domains import judge, seen_ledger, world_steps
+from steerworld.checks.domains import BLIND_LEDGERS, judge, world_steps
 from steerworld.checks.ledger import Ledger
 from steerworld.core.calls import is_call, read_call
-from steerworld.core.types import Episode, Prediction, Task, Verdict, View
+from steerworld.core.types import Episode, Prediction, Task, Verdict
 from steerworld.evaluation.comparing import Comparison
 from steerworld.evaluation.novelty import novel_steps
 
@@ -23,7 +23,8 @@ class Trial:
     action_type: str
     reveals: bool
     """Whether the real observation holds something that the agent's history does not."""
-    agent_view: View
+    seen: Ledger | None
+    """For a world that is not shown the state, the ledger of only what has been observed."""
 
     @property
     def episode(self) -> int:
@@ -33,10 +34,9 @@ class Trial:
     def grounded(self) -> bool:
         return not self.raw.error and all(one.result != "fail" for one in self.verdicts)
 
-    def allows(self, predictions: Sequence[Prediction], *, hidden: bool) -> list[bool]:
+    def allows(self, predictions: Sequence[Prediction]) -> list[bool]:
         """With the state hidden, an answer is held only to what has been seen, so several may be valid."""
-        ledger = seen_ledger(self.task.domain, self.agent_view) if hidden else self.ledger
-        verdicts = (judge(ledger, self.raw.turn.action, one) for one in predictions)
+        verdicts = (judge(self.seen or self.ledger, self.raw.turn.action, one) for one in predictions)
         return [
             not one.error and all(v.result != "fail" for v in some)
             for one, some in zip(predictions, verdicts, strict=True)
@@ -53,14 +53,18 @@ def action_type(task: Task, action: str) -> str:
     return words if words and (words in forms or not forms) else "other"
 
 
-def trials(episodes: Sequence[Episode], comparisons: Sequence[Comparison]) -> Iterator[Trial]:
+def trials(
+    episodes: Sequence[Episode], comparisons: Sequence[Comparison], *, hidden: bool = False, blind: bool = False
+) -> Iterator[Trial]:
+    """`hidden` is whether the world lacks the state, and `blind` whether the checks do too."""
     placed = {one.place: one for one in comparisons}
     for number, (episode, novel) in enumerate(zip(episodes, novel_steps(episodes), strict=True)):
         task, at = episode.task, -1
-        view = View(spec=task.spec.for_agent(), opening=task.opening)
-        for index, (ledger, step) in enumerate(world_steps(episode)):
+        seen = world_steps(episode, blind=True) if hidden and task.domain in BLIND_LEDGERS else None
+        for index, (ledger, step) in enumerate(world_steps(episode, blind=blind)):
+            observed = next(seen)[0] if seen else None
             at = episode.steps.index(step, at + 1)
             if raw := placed.get((number, index)):
                 verdicts = () if raw.error else judge(ledger, step.action.text, raw.prediction)
-                kind, seen = action_type(task, step.action.text), replace(view, steps=episode.steps[:at])
-                yield Trial(raw, task, copy.deepcopy(ledger), verdicts, kind, novel[at], seen)
+                kind = action_type(task, step.action.text)
+                yield Trial(raw, task, copy.deepcopy(ledger), verdicts, kind, novel[at], copy.deepcopy(observed))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from steerworld.checks.domains import SEEN_LEDGERS
 from steerworld.core.protocols import World, require_answers
 from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import derive_seed, keyed_random
@@ -49,6 +48,10 @@ class WorldEvalSettings:
 
 
 Answered = Sequence[tuple[Trial, Comparison]]
+
+
+def _lacks_state(world: World) -> bool:
+    return getattr(world, "view", "") == "agent"
 
 
 def _failed(answer: Comparison) -> bool:
@@ -147,14 +150,14 @@ def _groundedness(steps: Sequence[Trial]) -> dict[str, Json]:
 def _diversity(world: World, steps: Sequence[Trial], settings: WorldEvalSettings) -> dict[str, Json]:
     """Only answers that pass the checks count, since nonsense is varied too."""
     chosen = keyed_random("diversity", settings.seed).sample(steps, min(len(steps), settings.sampled_steps))
-    hidden, rows = getattr(world, "view", "") == "agent", []
+    hidden, rows = _lacks_state(world), []
     for trial in tracked(chosen, "Sampling", len(chosen)):
         seeds = (derive_seed(settings.seed, *trial.raw.place, n) for n in range(settings.samples))
         query = replace(trial.raw.query, temperature=settings.temperature, key=EpisodeKey())
         require_answers(
             answers := world.predict([replace(query, seed=s) for s in seeds]), Prediction, settings.samples, world
         )
-        allowed = trial.allows(answers, hidden=hidden and trial.task.domain in SEEN_LEDGERS)
+        allowed = trial.allows(answers)
         rows.append((trial, [answer.text for answer, valid in zip(answers, allowed, strict=True) if valid]))
     several = [(trial.episode, texts) for trial, texts in rows if len(texts) > 1]
     return {
@@ -189,7 +192,7 @@ def trust_scores(
     simulator: SimulatorSettings,
     featurise: Featuriser | None,
 ) -> dict[str, Json]:
-    steps = list(trials(episodes, comparisons))
+    steps = list(trials(episodes, comparisons, hidden=_lacks_state(world), blind=simulator.hidden_state))
     scores = {
         "raw": _scores([(trial, trial.raw) for trial in steps], featurise),
         "checked": _scores(_checked(world, steps, simulator, settings.seed), featurise),

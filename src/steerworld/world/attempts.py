@@ -11,6 +11,7 @@ from steerworld.checks.steering.schedule import Steps
 from steerworld.checks.tools.ledger import ToolLedger
 from steerworld.checks.tools.rules import beginning_for
 from steerworld.core.calls import is_call
+from steerworld.core.errors import require
 from steerworld.core.protocols import World, require_answers
 from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import derive_seed
@@ -28,10 +29,18 @@ class SimulatorSettings:
     resample_temperature: float = 1.5
     reward: Literal["ledger", "replay"] = "ledger"
     """With `replay`, each finished episode's actions are taken in the real environment, which gives its outcome."""
+    hidden_state: bool = False
+    """For a world that was not shown the state: it makes that up, and is held only to what has been observed."""
 
     def __post_init__(self) -> None:
         check_types(self)
         require_range(self, 0, "temperature", "repairs", "resamples", "resample_temperature")
+
+    def _check(self, world: World) -> None:
+        require(
+            not self.hidden_state or getattr(world, "view", "agent") == "agent",
+            "hidden_state is for a world that is not shown the state; train one with view=agent.",
+        )
 
 
 @dataclass

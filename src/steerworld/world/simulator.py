@@ -82,6 +82,11 @@ class Simulator(Environment):
         self._customer = customer or Script(by_task=source._replies)
         require_role(self._customer, World)
         self._source, self._world, self._settings = source, world, settings or SimulatorSettings()
+        self._settings._check(world)
+        require(
+            not (self._settings.hidden_state and self._toolbox),
+            "A goal for tools names real records, which a world cannot make up; leave simulator.hidden_state out.",
+        )
         self._rewards_by_replay = self._settings.reward == "replay"
         require(
             not self._rewards_by_replay or (source._playable and not source.simulated),
@@ -137,7 +142,8 @@ class Simulator(Environment):
         for given, seed in zip(tasks, seeds, strict=True):
             task = self._drawn(self._bound(given), seed)
             plan = task._plan or Plan()
-            session = _Session(task, seed, open_ledger(task), schedule=Schedule(plan))
+            ledger = open_ledger(task, blind=self._settings.hidden_state)
+            session = _Session(task, seed, ledger, schedule=Schedule(plan))
             starts.append((session, Feedback(observation=task.opening, refusals=plan.refusals)))
         return starts
 

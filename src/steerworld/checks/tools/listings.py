@@ -11,6 +11,7 @@ from steerworld.checks.tools.knowledge import Knowledge
 from steerworld.core.directives import error_kind
 from steerworld.core.types import Json
 from steerworld.core.values import ABSENT, Trail, first_list, is_number, leaves, matching, same
+from steerworld.data.spec.model import Selector
 from steerworld.data.spec.selecting import Name
 
 
@@ -129,6 +130,15 @@ class Listings:
             yield Finding("pages", "fail", f"the pages end without {left[0][1]:.60}", (), cause, "paging")
 
 
+def _can_tell(selector: Selector, known: Knowledge, name: Name) -> bool:
+    """Without tables a record may be known only in part, and lack a field that the filter goes by."""
+    record = known.state.get(*name)
+    if known.closed or record is None:
+        return known.exists(name) is not None
+    filters = (one for one in (selector, selector.join) if one and one.table == name[0] and not one.pick)
+    return all(path.partition(".")[0] in record for one in filters for path in one.where)
+
+
 def selection(answer: Answer, known: Knowledge) -> list[Finding]:
     """A result shows the records that its selector finds, and no others."""
     findings = []
@@ -137,8 +147,8 @@ def selection(answer: Answer, known: Knowledge) -> list[Finding]:
             continue
         found, sights = answer.asked.selections[place.among], [one for one in answer.sights if one.place is place]
         shown, selected = Counter(one.name for one in sights), Counter(found.names + found.missing)
-        looked_up = bool(answer.asked.tool.select[place.among].key)
-        judged = [one for one in sights if looked_up or known.exists(one.name) is not None]
+        looked_up = bool((selector := answer.asked.tool.select[place.among]).key)
+        judged = [one for one in sights if looked_up or one.name in selected or _can_tell(selector, known, one.name)]
         extra = [one for one in judged if shown[one.name] > selected[one.name]]
         left = list(selected - shown) if place.complete and not answer.asked.tool.paging else []
         doubted = any(known.unknown.get(name) for name in (*left, *(one.name for one in extra)))

@@ -1,5 +1,6 @@
 """A spec file in use: with its tables read and its schemas compiled, shared by every episode."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -57,6 +58,10 @@ class Toolbox:
     def closed(self) -> bool:
         """Whether a record that is not in the tables does not exist. Logs alone cannot show that."""
         return bool(self.spec.tables)
+
+    @cached_property
+    def without_tables(self) -> "Toolbox":
+        return Toolbox(replace(self.spec, tables=()), self.path)
 
     @cached_property
     def tables_named_by(self) -> dict[str, list[str]]:
