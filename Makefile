@@ -15,10 +15,9 @@ install: .venv/.installed
 	$(PIP) --editable '.[dev]'
 	touch $@
 
-# TRL is wanted only for its copies of the published chat templates. OpenEnv's pins clash with ours.
+# OpenEnv's pins clash with ours.
 .venv/.integrations: .venv/.installed
-	$(PIP) --editable '.[alfworld-official,scienceworld,tensorboard,wandb]' 'transformers[serving]' mauve-text playwright
-	$(PIP) --no-deps trl
+	$(PIP) --editable '.[alfworld-official,scienceworld,tensorboard,trl,wandb]' 'transformers[serving]' mauve-text playwright
 	for name in bfcl appworld; do $(APART) $(BIN)/steerworld env install $$name > /dev/null || exit 1; done
 	$(PYTHON) -m venv .venv/openenv
 	.venv/openenv/bin/python -m pip install --quiet openenv==0.10.0

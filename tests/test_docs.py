@@ -17,8 +17,13 @@ def blocks(page, language):
 @pytest.mark.filterwarnings("ignore:No group had", "ignore:Rejection is")
 @pytest.mark.parametrize(
     "code",
-    blocks("python.md", "python") + blocks("decoding.md", "python") + blocks("steering.md", "python"),
-    ids=["flow", "environment", "world", "tools", "template", "steering"],
+    [
+        code
+        for page in ("python.md", "decoding.md", "steering.md", "serving.md", "trainers.md")
+        for code in blocks(page, "python")
+        if "from openenv" not in code
+    ],
+    ids=["flow", "environment", "world", "tools", "template", "steering", "mcp", "gymnasium"],
 )
 def test_the_python_examples_run(code, tmp_path, monkeypatch):
     assert "assert" in code

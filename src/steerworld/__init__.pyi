@@ -42,6 +42,11 @@ from steerworld.evaluation.report.page import report as report
 from steerworld.evaluation.success import EvalSettings as EvalSettings
 from steerworld.evaluation.success import evaluate_agent as evaluate_agent
 from steerworld.evaluation.trust import WorldEvalSettings as WorldEvalSettings
+from steerworld.interop.gym import gym_env as gym_env
+from steerworld.interop.serving import serve as serve
+from steerworld.interop.serving import serve_stdio as serve_stdio
+from steerworld.interop.settings import ServeSettings as ServeSettings
+from steerworld.interop.trl import TrlEnv as TrlEnv
 from steerworld.models.compact import CompactSettings as CompactSettings
 from steerworld.models.remote.settings import EndpointSettings as EndpointSettings
 from steerworld.training.progress import quiet as quiet

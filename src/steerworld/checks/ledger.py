@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 from steerworld.core.types import Outcome, Prediction, Span, Verdict
 
@@ -55,6 +55,10 @@ class Ledger:
     def facts(self, action: str) -> str:
         """The records that `action` names, for the world model. They never say whether it will work."""
         return ""
+
+    def entries(self, other: Self) -> Mapping[Key, object]:
+        """What it holds, to set beside `other`, a copy from another step. What neither has changed may be left out."""
+        return dict(self.values)
 
     def read(self, observation: str) -> Reading | None:
         return None

@@ -15,6 +15,7 @@ from steerworld.cli.agents import agent_app
 from steerworld.cli.envs import env_app
 from steerworld.cli.output import complain, print_json, report, report_demo
 from steerworld.cli.playing import show_episode, typed_actions
+from steerworld.cli.serving import serve
 from steerworld.core.errors import Outage, SteerworldError, require
 from steerworld.core.records import NoSettings
 
@@ -115,6 +116,7 @@ def collect(
     report(sw.collect(o.steered(source, steer, mix), out, settings, agent=policy, overwrite=overwrite), as_json)
 
 
+app.command()(serve)
 app.command("import")(logs.import_logs)
 for _command in (logs.split, logs.audit, logs.export):
     app.command()(_command)

@@ -50,6 +50,8 @@ class Environment(ABC):
     """False for a mere source of tasks."""
     _capacity: int | None = None
     """The most episodes that it should be asked to hold at once."""
+    _keeps_apart: bool = False
+    """Whether a fault in one episode of a batch leaves the others their answers."""
     _rewards_by_replay: bool = False
     """Whether it is a simulator that has each finished episode judged for real."""
 

@@ -44,6 +44,7 @@ class Faulty(Environment):
             self._require_possible(directive)
         self._inner, self._mix = inner, mix
         self.name, self.simulated, self._capacity = inner.name, inner.simulated, inner._capacity
+        self._keeps_apart = inner._keeps_apart
 
     @staticmethod
     def _require_possible(directive: Directive) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,11 +28,19 @@ class OpenEnvSettings:
     sessions: int = 1
     """How many episodes the server can hold at once."""
     timeout: float = 60.0
+    token_variable: str = ""
+    """The environment variable that holds the server's token, if it wants one."""
 
     def __post_init__(self) -> None:
         check_types(self)
         require_range(self, 1, "sessions", most=1024)
         require_range(self, 0, "timeout", strict=True)
+
+    def _headers(self) -> dict[str, str]:
+        token, name = os.environ.get(self.token_variable, "").strip(), self.token_variable
+        fits = not name or (bool(token) and token.isascii() and token.isprintable())
+        require(fits, f"The environment variable {name} holds no token; set it.")
+        return {"Authorization": f"Bearer {token}"} if name else {}
 
 
 def is_url(name: str) -> bool:
@@ -41,7 +50,7 @@ def is_url(name: str) -> bool:
 class _Link:
     """After any fault it is closed, so that a late reply can never answer the next request."""
 
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, url: str, timeout: float, headers: dict[str, str]) -> None:
         from websockets.exceptions import WebSocketException
         from websockets.sync.client import connect
 
@@ -53,6 +62,7 @@ class _Link:
         local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
         # A busy server answers no pings, and our own clock covers a dead one.
         how: Any = {"open_timeout": timeout, "close_timeout": 1, "max_size": _LONGEST, "ping_interval": None}
+        how["additional_headers"] = headers
         try:
             self._socket = self._stack.enter_context(connect(url, proxy=None if local else True, **how))
         except self._faults as error:
@@ -80,13 +90,14 @@ class _Link:
         self._stack.close()
 
 
-def _schema(url: str, timeout: float) -> dict[str, Json]:
+def _schema(url: str, timeout: float, headers: dict[str, str]) -> dict[str, Json]:
     import requests
 
     try:
         with requests.Session() as session:
             session.trust_env = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
-            with session.get(url, timeout=timeout, stream=True, allow_redirects=False) as reply:
+            with session.get(url, headers=headers, timeout=timeout, stream=True, allow_redirects=False) as reply:
+                require(reply.status_code != 401, f"{url} wants a token; name its variable in env.token_variable.")
                 reply.raise_for_status()
                 return {**json.loads(reply.raw.read(_LONGEST, decode_content=True))["action"]}
     except (requests.RequestException, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -105,6 +116,8 @@ def _text(observation: Json) -> str:
 class OpenEnv(Seeded):
     """The server's schema says what an action is: its one text field, an MCP tool's call, or a call of `act`."""
 
+    _keeps_apart = True
+
     def __init__(self, url: str, settings: OpenEnvSettings) -> None:
         super().__init__()
         require(
@@ -116,7 +129,7 @@ class OpenEnv(Seeded):
         require(not {*"@?#"} & {*rest}, "An OpenEnv address has no user, query or fragment; leave them out.")
         self.name, self._settings, self._capacity = rest, settings, settings.sessions
         self._url = f"{_SCHEMES[scheme.lower()]}://{rest}/ws"
-        schema = _schema(f"http{'s' * secure}://{rest}/schema", settings.timeout)
+        schema = _schema(f"http{'s' * secure}://{rest}/schema", settings.timeout, settings._headers())
         fields = {key: one for key, one in schema.get("properties", {}).items() if key != "metadata"}
         needed = schema.get("required") or list(fields)
         self._mcp, self._schema = "tool_name" in fields, schema | {"properties": fields}
@@ -125,7 +138,7 @@ class OpenEnv(Seeded):
 
     def _start(self, seed: int) -> tuple[_Link, Feedback]:
         for pause in (*_PATIENCE, 0):  # A server frees a closed episode's place a moment later.
-            link = _Link(self._url, self._settings.timeout)
+            link = _Link(self._url, self._settings.timeout, self._settings._headers())
             link.send("reset", {"seed": seed})
             kind, data = link.receive()
             if data.get("code") != "CAPACITY_REACHED":
@@ -170,6 +183,7 @@ class OpenEnv(Seeded):
             )
         seen = data.get("observation")
         info = seen | (seen.get("metadata") or {}) if isinstance(seen, dict) else {}
+        info |= data["metadata"] if isinstance(data.get("metadata"), dict) else {}
         cut = bool(data.get("done") and info.get("truncated"))
         return feedback_of(_text(seen), data.get("reward"), bool(data.get("done")) and not cut, cut, info)
 

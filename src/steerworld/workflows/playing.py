@@ -14,6 +14,12 @@ from steerworld.workflows.environments import make_env
 from steerworld.workflows.steering import steer
 
 
+def task_for(env: Environment, split: str, seed: int) -> str:
+    ids = env.task_ids(split)
+    require(len(ids) > 0, f"The split {split} has no tasks; choose another.")
+    return keyed_random("play", seed).choice(ids)
+
+
 def play(
     env: PathLike | Environment,
     actions: Iterable[str | Directive],
@@ -31,7 +37,7 @@ def play(
     require(not isinstance(actions, str), "actions is one string; give a list of them.")
     source = make_env(env)
     source = source if source._mix else steer(source)
-    task_id = keyed_random("play", seed).choice(source.task_ids(split)) if task is None else task
+    task_id = task_for(source, split, seed) if task is None else task
     [(session, feedback)] = source.reset([source.task(task_id)], [seed])
     try:
         yield feedback

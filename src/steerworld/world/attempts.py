@@ -54,6 +54,8 @@ class Attempt:
     text: str = ""
     status: Status = "rejected"
     first: tuple[Verdict, ...] | None = None
+    first_query: Query | None = None
+    first_text: str = ""
     failures: list[Verdict] = field(default_factory=list)
     error: str = ""
     due: Steps = field(default_factory=Steps)
@@ -91,7 +93,8 @@ def _ask(world: World, requests: list[tuple[Attempt, Query]], status: Status, ch
             continue
         verdicts = judge(attempt.ledger, query.action, prediction, checks, attempt.due.directives)
         attempt.text, attempt.failures = prediction.text, [v for v in verdicts if v.result == "fail"]
-        attempt.first = verdicts if attempt.first is None else attempt.first
+        if attempt.first is None:
+            attempt.first, attempt.first_query, attempt.first_text = verdicts, query, prediction.text
         if not attempt.failures:
             attempt.status = status
 

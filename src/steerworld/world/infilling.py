@@ -27,6 +27,8 @@ class _Search:
     begun: Denoising
     lengths: list[int]
     best: list[int] = field(default_factory=list)
+    passes: dict[int, int] = field(default_factory=dict)
+    """The pass that wrote each place of `best`."""
 
     @property
     def rounds(self) -> int:
@@ -36,7 +38,7 @@ class _Search:
         """Each length to try for that turn's hole, with the row that fills it."""
         begun, mask, attention = self.begun, model.tokenizer.mask, model.backbone.convention.attention
         if not self.lengths:
-            yield [], replace(begun, tokens=[], block=[])
+            yield [], replace(begun, tokens=[], block=[], unmasked_in={})
             return
         again, hole = divmod(turn, len(self.lengths))
         options = [n for n in self.template.lengths if not again or abs(n - self.lengths[hole]) <= SLACK]
@@ -54,6 +56,7 @@ class _Search:
                     begun,
                     tokens=[],
                     block=[],
+                    unmasked_in={},
                     template=pinned,
                     block_size=begun.block_size if attention == "block-causal" else size,
                     limit=len(pinned) if model.tokenizer.end in pinned else max(begun.limit, len(pinned) + 1),
@@ -70,9 +73,9 @@ class _Search:
             answers = [row.tokens[: judged and sum(lengths[:judged]) + pinned] for lengths, row in tries]
             totals = _likelihoods(model, self.begun, answers)
         self.lengths, chosen = tries[totals.index(max(totals))]
-        self.best = chosen.tokens
+        self.best, self.passes = chosen.tokens, chosen.unmasked_in
 
-    def answer(self, model: Model) -> list[int]:
+    def finish(self, model: Model) -> None:
         tokenizer, tokens, at = model.tokenizer, list(self.template.before), 0
         for hole, span in enumerate((*self.template.spans, ())):
             stop = at + self.lengths[hole] + len(span) if span else len(self.best)
@@ -81,8 +84,9 @@ class _Search:
             spelled = tokenizer.decode([*lead, *self.best[at:stop]]).removeprefix(tokenizer.decode(lead))
             if hole in self.template.spaced and not spelled.startswith(" "):
                 tokens += tokenizer.continuation(" ")
+            self.row.unmasked_in |= {len(tokens) + n - at: when for n, when in self.passes.items() if at <= n < stop}
             tokens, at = tokens + self.best[at:stop], stop
-        return tokens
+        self.row.tokens = tokens
 
 
 def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], config: WorldConfig, how: Unmasking) -> None:
@@ -107,7 +111,7 @@ def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], config: WorldC
         for search, tries in zip(going, plans, strict=True):
             search.choose(model, tries, turn + 1 if turn + 1 < len(search.lengths) else None)
     for search in searches:
-        search.row.tokens = search.answer(model)
+        search.finish(model)
 
 
 def _grain(model: Model, row: Denoising) -> int:

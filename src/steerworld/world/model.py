@@ -155,6 +155,9 @@ class WorldModel(World):
         return replace(query, history=tuple(past), facts=now.facts)
 
     def _write(self, queries: list[Query], prompts: list[Tokens]) -> list[Forecast]:
+        return [self._read(row, query) for row, query in zip(self._decode(queries, prompts), queries, strict=True)]
+
+    def _decode(self, queries: list[Query], prompts: list[Tokens]) -> list[Denoising]:
         diffuses, pinned = self._config.objective == "diffusion", any(map(_pins, queries))
         require(
             diffuses or not pinned,
@@ -177,17 +180,14 @@ class WorldModel(World):
         for query, row in zip(queries, rows, strict=True):
             self._caches.keep(query.key, row)
             self._written.update(tokens=len(row.tokens), passes=row.reads)
-        return [self._read(row, query) for row, query in zip(rows, queries, strict=True)]
+        return rows
 
     def _unmasking(self, query: Query) -> list[tuple[str, int]]:
-        """The tokens of its answer, each with the pass that wrote it. Empty if it writes left to right."""
-        if self._config.objective != "diffusion":
-            return []
-        prompt, tokenizer = self._prompt(query), self._model.tokenizer
-        row = self._row(query, prompt, self._caches.prepare([query.key], [prompt])[0])
-        denoise(self._model, [row], Unmasking(self._decoding.threshold, self._decoding.steps))
+        """The tokens of its answer, each with the pass that wrote it. 0 if it was pinned."""
+        [row], tokenizer = self._decode([query], [self._prompt(query)]), self._model.tokenizer
+        unmasked = bool(row.unmasked_in) or _pins(query)
         text = ((at, token) for at, token in enumerate(row.tokens) if token not in tokenizer.stops)
-        return [(tokenizer.decode([token]), row.unmasked_in[at]) for at, token in text]
+        return [(tokenizer.decode([token]), row.unmasked_in.get(at, 0) if unmasked else at + 1) for at, token in text]
 
     def _read(self, row: Denoising, query: Query) -> Forecast:
         tokenizer = self._model.tokenizer

@@ -50,6 +50,10 @@ class _Session:
     schedule: Schedule = field(default_factory=lambda: Schedule(Plan()))
     taken: tuple[Turn | None, ...] = ()
     """Each step, or None where its action would never have reached the real environment."""
+    template: tuple[str | None, ...] = ()
+    """Text to pin in the next observation."""
+    attempt: Attempt | None = None
+    """How the last one came about."""
 
 
 class Simulator(Environment):
@@ -201,6 +205,7 @@ class Simulator(Environment):
 
         due = session.schedule.advance(action, against)
         query = steered(self._query(session, action), self._world, due.directives)
+        query = replace(query, template=session.template) if session.template else query
         failing = has_kind(due.directives, "error")
         return replace(
             Attempt(session.ledger, query, self._world) if failing else self._routed(session, query), due=due
@@ -235,6 +240,7 @@ class Simulator(Environment):
         )
 
     def _conclude(self, session: _Session, attempt: Attempt) -> Feedback:
+        session.template, session.attempt = (), attempt
         review = Review(status=attempt.status, verdicts=attempt.first or ())
         if attempt.error and attempt.status == "rejected":
             # The answer that was lost might have passed, so this is no rejection.

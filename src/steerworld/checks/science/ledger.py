@@ -1,7 +1,9 @@
 """ScienceWorld's ledger follows the agent, doors, what holds what, and the focus. It follows no physics."""
 
+from typing import Self
+
 from steerworld.checks.generic import form_check
-from steerworld.checks.ledger import Ledger, StepKind
+from steerworld.checks.ledger import Key, Ledger, StepKind
 from steerworld.checks.science.facts import facts_of
 from steerworld.checks.science.judging import Step, generic_verdicts, rule_verdicts
 from steerworld.checks.science.place import INVENTORY, Meaning, Place
@@ -27,6 +29,12 @@ class ScienceLedger(Ledger):
         self._done = self._ticks = 0
         self._lost = self._stirred = False
         self._last: tuple[str, Meaning | None] | None = None
+
+    def entries(self, other: Self) -> dict[Key, object]:
+        place = self._place
+        doors = {(f"door {key}", "open"): is_open for key, is_open in place.doors.items()}
+        held = {(f"{place.name(key)} ({key})", "in"): place.name(one) for key, one in place.holders.items()}
+        return {("you", "in"): place.room, ("goal", "steps done"): self._done, **doors, **held}
 
     def _meaning(self, action: str) -> Meaning | None:
         if self._last is None or self._last[0] != action:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from steerworld.checks.generic import form_check
-from steerworld.checks.ledger import Ledger, StepKind, verdict
+from steerworld.checks.ledger import Key, Ledger, StepKind, verdict
 from steerworld.checks.services.records import named, shown
 from steerworld.checks.services.turns import Made, follows
 from steerworld.core.calls import is_call, read_call
@@ -68,6 +68,9 @@ class ServiceLedger(Ledger):
         """Each back end's reads since its last write."""
         self._turns: tuple[tuple[Made, ...], ...] = ((),)
         self._over = False
+
+    def entries(self, other: Self) -> dict[Key, object]:
+        return {(name, f"write {n}"): one.name for name, some in self._writes.items() for n, one in enumerate(some, 1)}
 
     def __deepcopy__(self, _: object) -> Self:
         twin = object.__new__(type(self))

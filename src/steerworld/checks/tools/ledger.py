@@ -4,7 +4,7 @@ import copy
 import json
 from typing import Self
 
-from steerworld.checks.ledger import Ledger
+from steerworld.checks.ledger import Key, Ledger
 from steerworld.checks.tools.exchanges import Answer, Asked
 from steerworld.checks.tools.goals import Progress, read_goal
 from steerworld.checks.tools.knowledge import Knowledge
@@ -51,6 +51,11 @@ class ToolLedger(Ledger):
         shared = ("_last", "_goal")
         twin.__dict__ = {key: one if key in shared else copy.deepcopy(one, memo) for key, one in vars(self).items()}
         return twin
+
+    def entries(self, other: Self) -> dict[Key, object]:
+        state = self.known.state
+        records = {name: state.get(*name) or {} for name in state.changed | other.known.state.changed}
+        return {(" ".join(name), field): one for name, record in records.items() for field, one in record.items()}
 
     def ask(self, action: str) -> Asked:
         """A broken call, and one to a tool that the spec lacks, select nothing."""

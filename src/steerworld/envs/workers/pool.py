@@ -47,6 +47,7 @@ class Pooled(Environment):
     With `alone`, a worker holds one episode at a time.
     """
 
+    _keeps_apart = True
     _by_id = False
     """Whether a reset needs only the task's ID."""
 

@@ -68,7 +68,7 @@ def _row(world: WorldModel, trial: Trial) -> Row:
     real, predicted = trial.raw.turn.observation, trial.raw.predicted
     missing, added = _differences(real, predicted)
     failures = [one for one in trial.verdicts if one.result == "fail"]
-    written = world._unmasking(trial.raw.query)
+    written = world._unmasking(trial.raw.query) if world._config.objective == "diffusion" else []
     last = max((number for _, number in written), default=1)
     return Row(
         trial.raw.turn.action[:_LONGEST],

@@ -18,6 +18,7 @@ from steerworld.models.dialogue import Message, functions, joined
 from steerworld.models.windows import Tokens
 
 _BREAK = "\u200b"
+_PROBE = "(what it is told)"
 _CALL_ID = "call00001"  # Mistral's templates want nine letters and digits.
 _DAY = "26 Jul 2024"  # Llama's template would print today's date, and a prompt should not depend on the day.
 _HOW_TO_CALL = 'To call a tool, reply with only {"name": ..., "arguments": {...}}. The tools are:\n'
@@ -168,6 +169,14 @@ class TemplateTokenizer(ChatTokenizer):
         tokens = self.tokenize(whole[len(prompt) :], continued=True)
         stop = next((index for index, token in enumerate(tokens) if token in self._stops), None)
         return (*tokens, self.end) if stop is None else tokens[: stop + 1]
+
+    def between(self, told: Message, thinking: bool | None) -> Tokens:
+        """From the end of a reply, through what the model is told next, to where its next reply begins."""
+        reply = Message("assistant", "", Call("called", "{}")) if told.role == "tool" else Message("assistant", "(2)")
+        past = (Message("system", "s"), Message("user", "u"), reply)
+        before, _, after = self.render((*past, told._replace(content=_PROBE)), "", thinking).partition(_PROBE)
+        opening = before[max(before.rfind(self._closing), 0) :]
+        return self.tokenize(opening + self._defused(told.content) + after, continued=True)
 
     def save(self, folder: Path) -> None:
         self._inner.save_pretrained(folder)

@@ -1,0 +1,52 @@
+"""The `serve` command."""
+
+import signal
+import threading
+from contextlib import closing
+from typing import Annotated
+
+from typer import Option
+
+import steerworld as sw
+from steerworld.cli import options as o
+from steerworld.cli.output import complain, print_json
+from steerworld.core.errors import require
+
+
+def serve(
+    env: o.Env,
+    world: o.WorldName = None,
+    examples: o.Examples = None,
+    spec: o.SpecFile = None,
+    customer: o.Customer = None,
+    steer: o.Steer = None,
+    mix: o.Mix = None,
+    host: Annotated[str | None, Option(help="127.0.0.1 by default. Any other needs a token.")] = None,
+    port: Annotated[int | None, Option(help="8000 by default; 0 takes any that is free.")] = None,
+    stdio: Annotated[bool, Option("--stdio", help="Serve one episode as MCP on standard input and output.")] = False,
+    task: Annotated[str | None, Option(metavar="ID", help="With --stdio; by default the seed picks one.")] = None,
+    seed: Annotated[int | None, Option(help="With --stdio; 0 by default.")] = None,
+    split: o.Split = None,
+    max_steps: o.MaxSteps = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Serve an environment or a simulator: OpenEnv, MCP and the play page."""
+    require(stdio or (task is None and seed is None), "Clients choose their own task and seed; leave those out.")
+    require(not stdio or (host is None and port is None and not as_json), "--stdio takes no --host, --port or --json.")
+    choices = o.Choices(config, assignments, host=host, port=port, split=split, max_steps=max_steps)
+    with closing(o.steered(choices.environment(env, world, examples, spec, customer), steer, mix)) as source:
+        settings = choices.apply(sw.ServeSettings())
+        if stdio:
+            end = sw.serve_stdio(source, settings, task=task, seed=seed or 0)
+            complain(f"{end['task']}: {end['outcome'] or 'unfinished'}, reward {end['total_reward']:g}")
+            return
+        stopped = threading.Event()
+        with sw.serve(source, settings) as server:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: stopped.set())
+            if as_json:
+                print_json({"url": server.url, "page_url": server.page_url})
+            complain(f"OpenEnv: {server.url}\nMCP: {server.url}/mcp\nPlay: {server.page_url}\nCtrl-C stops it.")
+            stopped.wait()

@@ -1,0 +1,19 @@
+"""The way in to the Gymnasium wrapper, which cannot be imported without Gymnasium."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from steerworld.core.errors import require
+from steerworld.core.files import PathLike
+from steerworld.core.protocols import Environment
+
+if TYPE_CHECKING:
+    from steerworld.interop.gym_text import TextEnv
+
+
+def gym_env(env: PathLike | Environment, *, split: str = "train", max_steps: int = 40) -> "TextEnv":
+    """`env` as a Gymnasium environment whose observations and actions are text."""
+    require(find_spec("gymnasium") is not None, "Gymnasium is not installed; run `pip install gymnasium`.")
+    from steerworld.interop.gym_text import TextEnv
+
+    return TextEnv(env, split, max_steps)

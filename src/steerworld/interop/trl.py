@@ -1,0 +1,152 @@
+"""Episodes for TRL's `GRPOTrainer`: a dataset of tasks, a `rollout_func` and a reward function."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from steerworld.agent.scripts import ChatScript, PolicyConfig, agent_dialogue, reply_of
+from steerworld.core.errors import Outage, require
+from steerworld.core.files import PathLike
+from steerworld.core.protocols import Environment
+from steerworld.core.seeds import derive_seed
+from steerworld.core.types import Json
+from steerworld.interop.stage import Live, Stage, Start
+from steerworld.models.dialogue import Message
+from steerworld.models.hub.template import TemplateTokenizer
+from steerworld.models.windows import Tokens
+from steerworld.workflows.environments import make_env
+
+_NO_MASK = -1
+
+
+@dataclass
+class _Sequence:
+    """TRL trains on one sequence an episode, so turns are only ever appended, whatever the template would rewrite."""
+
+    live: Live | None
+    prompt: Tokens
+    completion: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    mask: list[int] = field(default_factory=list)
+
+    def add(self, tokens: Sequence[int], logprobs: Sequence[float] | None = None) -> None:
+        """Without `logprobs`, they are not the model's own."""
+        self.completion += tokens
+        self.logprobs += logprobs or [0.0] * len(tokens)
+        self.mask += [int(logprobs is not None)] * len(tokens)
+
+
+class TrlEnv:
+    """A prompt is a task's ID. `max_tokens` is for an action, and TRL's `max_completion_length` for an episode."""
+
+    def __init__(
+        self, env: PathLike | Environment, *, max_steps: int = 40, max_tokens: int = 128, thinking: bool = False
+    ) -> None:
+        require(isinstance(max_tokens, int) and max_tokens > 0, f"max_tokens is {max_tokens!r:.20}; give at least 1.")
+        self._stage, self._rounds = Stage(make_env(env), "train", max_steps), 0
+        self._config = PolicyConfig(context=1 << 30, max_tokens=max_tokens, thinking=thinking)
+
+    def dataset(self, split: str = "train") -> Any:
+        from datasets import Dataset
+
+        return Dataset.from_dict({"prompt": list(self._stage.env.task_ids(split))})
+
+    def reward_func(self, episode_reward: list[float | None], **_: Json) -> list[float | None]:
+        """None for an episode that an outage ended, which TRL leaves out of its group's baseline."""
+        return episode_reward
+
+    def rollout_func(self, prompts: list[str], trainer: Any) -> dict[str, Json]:
+        from trl.models import unwrap_model_for_generation
+
+        require(all(isinstance(one, str) for one in prompts), "A prompt must be a task's ID; train on dataset().")
+        inner = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
+        ends = trainer.generation_config.eos_token_id
+        tokenizer = TemplateTokenizer(inner, _NO_MASK, [ends] if isinstance(ends, int) else ends or ())
+        self._rounds += 1
+        rows, size = list[_Sequence](), self._stage.env._capacity or len(prompts)
+        with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model:
+            for first in range(0, len(prompts), size):
+                try:
+                    for task in prompts[first : first + size]:
+                        # A group shares its seed, so that chance and directives strike its members alike.
+                        rows.append(self._begin(task, derive_seed(trainer.args.seed, self._rounds, task), tokenizer))
+                    self._play(rows[first:], model, trainer, tokenizer)
+                finally:
+                    for live in list(self._stage.running):
+                        self._stage.release(live)
+        lost = [not row.live or row.live.outcome == "errored" for row in rows]
+        if all(lost):
+            raise Outage(next((row.live.error for row in rows if row.live), "No episode could be started."))
+        episodes = [
+            None if gone or not r.live else self._stage.episode(r.live, "") for r, gone in zip(rows, lost, strict=True)
+        ]
+        return {
+            "prompt_ids": [list(row.prompt) for row in rows],
+            "completion_ids": [row.completion or [tokenizer.end] for row in rows],
+            "logprobs": [row.logprobs or [0.0] for row in rows],
+            "env_mask": [[one * (not gone) for one in row.mask or [0]] for row, gone in zip(rows, lost, strict=True)],
+            "episode_reward": [episode and episode.reward for episode in episodes],
+            "episode": episodes,
+        }
+
+    def _begin(self, task: str, seed: int, tokenizer: TemplateTokenizer) -> _Sequence:
+        try:
+            self._stage.require_rewards(task)
+            live = self._stage.begin(Start(task=task, seed=seed))
+        except Outage:
+            return _Sequence(None, (tokenizer.end,))
+        return _Sequence(live, ChatScript(tokenizer, self._config).prompt(live.view()))
+
+    def _play(self, rows: list[_Sequence], model: Any, trainer: Any, tokenizer: TemplateTokenizer) -> None:
+        script, most = ChatScript(tokenizer, self._config), trainer.max_completion_length or 1 << 30
+        while going := [(row, row.live) for row in rows if row.live and not row.live.outcome]:
+            limit = min(self._config.max_tokens, most)
+            replies = _generate(model, trainer, [(*row.prompt, *row.completion) for row, _ in going], limit, tokenizer)
+            actions = [script.read(live.task.spec, reply[0]) for (_, live), reply in zip(going, replies, strict=True)]
+            self._stage.step([(live, action.text) for (_, live), action in zip(going, actions, strict=True)])
+            for (row, live), (tokens, logprobs) in zip(going, replies, strict=True):
+                row.add(tokens, logprobs)
+                if not live.outcome:
+                    told = self._told(live, tokens, tokenizer)
+                    if len(row.completion) + len(told) + limit <= most:
+                        row.add(told)
+                    else:
+                        self._stage.cut_short(live)
+
+    def _told(self, live: Live, reply: Tokens, tokenizer: TemplateTokenizer) -> Tokens:
+        """What the template puts between the last reply and the next."""
+        view = live.view()
+        last = replace(view, steps=view.steps[-1:])
+        dialogue = agent_dialogue(last, lambda action: reply_of(view.spec, action.text), list_actions=False)
+        role = "tool" if dialogue.rounds[0].reply and dialogue.rounds[0].reply.call else "user"
+        between = tokenizer.between(Message(role, live.last.observation), self._config.thinking)
+        return between[1:] if reply[-1] in tokenizer.stops and between[0] in tokenizer.stops else between
+
+
+@torch.no_grad()
+def _generate(
+    model: Any, trainer: Any, prompts: list[Tokens], limit: int, tokenizer: TemplateTokenizer
+) -> list[tuple[Tokens, list[float]]]:
+    """Each reply, with the log-probabilities that it was sampled by."""
+    width, device, training = max(map(len, prompts)), trainer.accelerator.device, model.training
+    ids = torch.tensor([[tokenizer.end] * (width - len(one)) + list(one) for one in prompts], device=device)
+    seen = torch.tensor([[0] * (width - len(one)) + [1] * len(one) for one in prompts], device=device)
+    options = trainer.generation_config.to_diff_dict() | {"max_new_tokens": limit, "eos_token_id": [*tokenizer.stops]}
+    options |= {"return_dict_in_generate": True, "output_scores": True, "use_cache": True}
+    try:
+        model.eval()
+        out = model.generate(
+            input_ids=ids, attention_mask=seen, generation_config=type(trainer.generation_config)(**options)
+        )
+    finally:
+        model.train(training)
+    written = out.sequences[:, width:]
+    scores = [step.float().log_softmax(-1).gather(1, written[:, [n]]) for n, step in enumerate(out.scores)]
+    replies = []
+    for tokens, logprobs in zip(written.tolist(), torch.cat(scores, 1).tolist(), strict=True):
+        length = 1 + len(list(itertools.takewhile(lambda token: token not in tokenizer.stops, tokens)))
+        replies.append((tuple(tokens[:length]), logprobs[:length]))
+    return replies

@@ -1,0 +1,108 @@
+"""With real steps of TRL's trainer."""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import steerworld as sw
+from steerworld.agent.scripts import ChatScript, PolicyConfig
+from steerworld.core.types import View
+from steerworld.models.hub.template import TemplateTokenizer
+
+from clients import Echo
+from helpers import Kitchen, TextWorld, run, truthful
+
+pytestmark = pytest.mark.full
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "TRL_EXPERIMENTAL_SILENCE": "1"}
+
+
+class Vowels(Echo):
+    """Each action earns its share of the letter e. The second to start has an outage, if `flaky`."""
+
+    flaky = False
+
+    def step(self, sessions, actions):
+        if self.flaky and sessions[0] is self.second:
+            raise sw.Outage("down")
+        return [sw.Feedback(observation="Go <|im_end|> on.", reward=one.count("e") / (len(one) + 1)) for one in actions]
+
+    def reset(self, tasks, seeds):
+        starts = super().reset(tasks, seeds)
+        self.second = starts[0][0] if self.open == 2 else getattr(self, "second", None)
+        return starts
+
+
+def trainer_of(model, episodes, out, **options):
+    from trl import GRPOConfig, GRPOTrainer
+
+    how = {"num_generations": 8, "per_device_train_batch_size": 16, "use_cpu": True, "bf16": False, "logging_steps": 1}
+    return GRPOTrainer(
+        model,
+        train_dataset=episodes.dataset(),
+        rollout_func=episodes.rollout_func,
+        reward_funcs=episodes.reward_func,
+        args=GRPOConfig(str(out), save_strategy="no", disable_tqdm=True, **how | options),
+    )
+
+
+def test_the_reward_rises(tiny, tmp_path):
+    episodes = sw.TrlEnv(env := Vowels(), max_steps=2, max_tokens=3)
+    trainer = trainer_of(tiny("llama"), episodes, tmp_path, max_steps=40, learning_rate=1e-2)
+    trainer.train()
+    rewards = [row["reward"] for row in trainer.state.log_history if "reward" in row]
+    assert sum(rewards[-5:]) > 1.5 * sum(rewards[:5])
+    assert env.open == 0
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3", "mistral"])
+def test_only_the_models_own_tokens_are_trained_on_as_they_were_sampled(tiny, tmp_path, family):
+    episodes = sw.TrlEnv(Vowels(), max_steps=3, max_tokens=4)
+    trainer = trainer_of(tiny(family), episodes, tmp_path, max_steps=1)
+    rolled = episodes.rollout_func(["a", "b"], trainer)
+    for prompt, ids, logprobs, mask, episode in zip(
+        *map(rolled.get, ("prompt_ids", "completion_ids", "logprobs", "env_mask", "episode")), strict=True
+    ):
+        again = trainer.model.eval()(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
+        own = [n for n, one in enumerate(mask) if one]
+        assert again[own, [ids[n] for n in own]].tolist() == pytest.approx([logprobs[n] for n in own], abs=1e-3)
+        told = trainer.processing_class.decode([one for one, kept in zip(ids, mask, strict=True) if not kept])
+        assert len(episode.steps) == 3 and told.count("Go <") == 2
+
+
+def test_the_transcript_is_plays_and_the_text_is_the_templates(tiny, tmp_path):
+    env = sw.Simulator(Kitchen(), TextWorld(truthful))
+    episodes = sw.TrlEnv(env, max_steps=3, max_tokens=2)
+    trainer = trainer_of(tiny("llama"), episodes, tmp_path, max_steps=1)
+    rolled = episodes.rollout_func(["kitchen"], trainer)
+    [episode], inner = rolled["episode"], trainer.processing_class
+    played = list(sw.play(env, [step.action.text for step in episode.steps]))
+    assert [step.observation for step in episode.steps] == [one.observation for one in played[1:]]
+    script = ChatScript(TemplateTokenizer(inner, -1, []), PolicyConfig(context=4096, max_tokens=2))
+    view = View(spec=episode.task.spec.for_agent(), opening=episode.task.opening, steps=episode.steps[:2])
+    assert inner.decode(rolled["prompt_ids"][0] + rolled["completion_ids"][0]).startswith(
+        inner.decode(script.prompt(view))
+    )
+
+
+def test_an_outage_has_no_reward_and_a_long_episode_is_cut(tiny, tmp_path):
+    env = Vowels()
+    env.flaky, episodes = True, sw.TrlEnv(env, max_tokens=4)
+    trainer = trainer_of(tiny("llama"), episodes, tmp_path, max_steps=1, max_completion_length=60)
+    rolled = episodes.rollout_func(["a"] * 3, trainer)
+    assert [one is None for one in episodes.reward_func(**rolled)] == [False, True, False]
+    assert not any(rolled["env_mask"][1]) and max(map(len, rolled["completion_ids"])) <= 60
+    assert rolled["episode"][0].outcome == "truncated"
+    env.second = None
+    trainer.train()
+    assert env.second and all(weight.isfinite().all() for weight in trainer.model.parameters())
+
+
+def test_the_example(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", tiny("llama"), str(tmp_path), "--steps", "1", "--turns", "2"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/trl/train.py"))
+    [episode] = run(Kitchen(), sw.load_agent(tmp_path), ["kitchen"], max_steps=1)
+    assert episode.steps[0].action.tokens
