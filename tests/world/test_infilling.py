@@ -7,7 +7,7 @@ import steerworld as sw
 from steerworld.models.layout import Layout
 from steerworld.world.model import WorldModel
 
-from helpers import TINY, backbones, queries_of, world_config
+from helpers import TINY, backbones, count_passes, queries_of, world_config
 
 LOOK = sw.Query(spec=sw.Spec(), action="look")
 
@@ -18,6 +18,13 @@ def test_a_pinned_ending_is_kept(model, episodes, ending, temperature):
     query = queries_of(episodes[0], draft=ending, hole=(0, 0), temperature=temperature)[0]
     [answer] = WorldModel(model, world_config()).predict([query])
     assert answer.complete and answer.text.endswith(ending)
+
+
+def test_a_block_size_that_was_never_drawn_is_not_used(model, episodes, monkeypatch):
+    passes = count_passes(model.backbone, monkeypatch)
+    world = WorldModel(model, world_config(block_sizes=(4, 8, 64), block_shares=(0.5, 0.5, 0.0)))
+    assert world.predict([queries_of(episodes[0], template=(None, " closed."))[0]])[0].text.endswith(" closed.")
+    assert max(len(one) - one.stream_length for layouts in passes for one in layouts) == 8
 
 
 def test_a_repair_rewrites_only_its_hole(model, episodes):

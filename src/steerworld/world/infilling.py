@@ -102,9 +102,11 @@ def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], config: WorldC
         begun = replace(row, pending=(*row.pending, *template.before), limit=max(1, row.limit - len(template.before)))
         searches.append(_Search(row, template, begun, [_FIRST_GUESS] * len(template.spans)))
     _read_prompts(model, [search.begun for search in searches])
+    shares = config.block_shares or [1.0] * len(config.block_sizes)
+    sizes = [size for size, share in zip(config.block_sizes, shares, strict=True) if share]
     for turn in range(max((search.rounds for search in searches), default=0)):
         going = [search for search in searches if turn < search.rounds]
-        plans = [list(search.tries(model, turn, config.block_sizes)) for search in going]
+        plans = [list(search.tries(model, turn, sizes)) for search in going]
         rows = [row for tries in plans for _, row in tries]
         for first in range(0, len(rows), _AT_ONCE):
             denoise(model, rows[first : first + _AT_ONCE], how)
