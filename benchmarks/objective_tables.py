@@ -1,0 +1,145 @@
+"""The results of objectives.py, as Markdown tables and a picture of the learning curves."""
+
+from itertools import product
+from statistics import fmean
+
+from steerworld.evaluation.bootstrap import estimate
+
+from anchors import ANCHORS
+from objective_worlds import ENVS, MODELS, RATES, RECIPE, SEEDS, STATES
+
+CELLS, COLOURS = list(product(ENVS, STATES)), dict(zip(MODELS, ("#1f66c1", "#c25a00", "#16794a"), strict=True))
+
+
+def share(found):
+    if not found:
+        return ""
+    around = " ({:.1f} to {:.1f})".format(*(100 * end for end in found["interval"])) if found["interval"] else ""
+    return f"{100 * found['value']:.1f}{around}"
+
+
+def plain(found, times=100, digits=1):
+    return f"{times * found['value']:.{digits}f}" if found else ""
+
+
+def table(header, rows):
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines).replace("| --- ", "|---")
+
+
+def tuning(results):
+    rows = ([m, *(f"{results[f'rate-{m}-{rate}']['loss']:.2f}" for rate in RATES)] for m in MODELS)
+    return table(["held-out loss at the rate", *RATES], rows)
+
+
+def fidelity(results):
+    def row(env, state, model):
+        scores, run = results[f"scores-{env}-{state}-{model}"], results[f"{env}-{state}-{model}-0"]
+        raw, speed, curve = scores["raw"], results["speed"][f"{env}-{state}-{model}"], run["curve"]
+        return [
+            f"{env}, {state}",
+            model,
+            share(raw["exact_match"]),
+            " / ".join(plain(raw["by_novelty"][kind]["exact_match"]) for kind in ("implied", "new")),
+            plain(raw["rouge_l"]),
+            plain(scores["groundedness"]["share_grounded"]),
+            plain(scores["checked"]["exact_match"]),
+            "{:.0f} / {:.0f}".format(*(speed[f"observations_a_second_{n}"] for n in ("one_at_a_time", "in_batches"))),
+            f"{100 * (curve[-1]['exact'] - curve[-3]['exact']):+.1f} / {curve[-1]['loss'] - curve[-3]['loss']:+.2f}",
+        ]
+
+    header = ["world", "model", "exact", "implied / new", "ROUGE-L", "grounded", "exact, checked"]
+    header += ["a second: alone / in 32s", "last quarter: exact / loss"]
+    return table(header, (row(*cell, model) for cell, model in product(CELLS, MODELS)))
+
+
+def diversity(results):
+    def row(env, state, model):
+        found = results[f"scores-{env}-{state}-{model}"]["diversity"]
+        sizes = (plain(found[key], 1, 2) for key in ("self_bleu", "distinct_2", "valid_outcomes"))
+        close = plain(results["mauve"][f"{env}-{model}"], 1, 2) if state == "hidden" else ""
+        return [f"{env}, {state}", model, plain(found["share_grounded"]), *sizes, close]
+
+    header = ["world", "model", "samples grounded", "Self-BLEU", "Distinct-2", "valid outcomes of 8", "MAUVE"]
+    return table(header, (row(*cell, model) for cell, model in product(CELLS, MODELS)))
+
+
+def anchors(results):
+    """A lead's interval is over the probes, each averaged over the seeds."""
+
+    def runs(name, model, way):
+        parts = (results.get(f"anchors-{ANCHORS[name].environment}-{model}-{seed}") for seed in SEEDS)
+        return [part[name][way] for part in parts if part and way in part[name]]
+
+    def leads(name, other):
+        arms = (runs(name, "diffusion", "pinned"), runs(name, other, "prompt"))
+        ours, theirs = (zip(*(run["holds"] for run in arm), strict=True) for arm in arms)
+        return [((name, n), fmean(a) - fmean(b)) for n, (a, b) in enumerate(zip(ours, theirs, strict=True))]
+
+    def row(model, way):
+        held = (", ".join(f"{100 * fmean(run['holds']):.0f}" for run in runs(name, model, way)) for name in ANCHORS)
+        cost = fmean(run["core_seconds"] for name in ANCHORS for run in runs(name, model, way))
+        return [f"{model}, {way}", *held, f"{1000 * cost:.0f}"]
+
+    ways = [("diffusion", "pinned"), ("diffusion", "both"), *product(MODELS, ("prompt", "pasted"))]
+    rows = [row(*pair) for pair in ways]
+    for other in ("small", "large"):
+        both = share(estimate(leads("days", other) + leads("cursor", other)))
+        rows.append([f"lead over {other}", *(share(estimate(leads(name, other))) for name in ANCHORS), f"shop: {both}"])
+    return table(["agrees, by seed", *ANCHORS, "milliseconds"], rows)
+
+
+def agents(results):
+    def row(name):
+        run, start = results[name], results["start"]["wins"]
+        gain = estimate((n, int(a) - int(b)) for n, (a, b) in enumerate(zip(run["wins"], start, strict=True)))
+        own = [run["rejected_episodes"], fmean(map(int, run["simulated_wins"]))] if "simulated_wins" in run else []
+        return [name, f"{100 * fmean(map(int, run['wins'])):.1f}", share(gain), *(f"{100 * one:.1f}" for one in own)]
+
+    names = ["start", *(name for name in results if name.startswith("grpo-"))]
+    return table(["agent", "real success", "gain", "rejected in GRPO", "success in its world"], map(row, names))
+
+
+def transfer(results):
+    def row(name):
+        raw = results["transfer"][name]["raw"]
+        return [name, raw["steps"], share(raw["exact_match"]), plain(raw["rouge_l"])]
+
+    return table(["scored on", "steps", "exact", "ROUGE-L"], map(row, (*ENVS, *results["unseen"])))
+
+
+def tables(results):
+    return "\n\n".join(part(results) for part in (tuning, fidelity, diversity, anchors, agents, transfer))
+
+
+def _panel(left, top, title, lines, low, high, unit):
+    def place(step, value):
+        return f"{left + 200 * step / RECIPE.steps:.1f},{top + 140 * (high - value) / (high - low):.1f}"
+
+    yield f'<text x="{left}" y="{top - 10}" font-weight="bold">{title}</text>'
+    for value in (low, (low + high) / 2, high):
+        y = top + 140 * (high - value) / (high - low)
+        yield f'<path d="M{left},{y}h200" stroke="#ddd"/>'
+        yield f'<text x="{left - 5}" y="{y + 4}" text-anchor="end">{value:g}{unit}</text>'
+    for step in (0, RECIPE.steps // 2, RECIPE.steps):
+        yield f'<text x="{left + 200 * step / RECIPE.steps}" y="{top + 156}" text-anchor="middle">{step}</text>'
+    for model, points in lines.items():
+        path = " ".join(place(*point) for point in points)
+        yield f'<polyline points="{path}" fill="none" stroke="{COLOURS[model]}" stroke-width="2"/>'
+
+
+def curves(results):
+    drawn = [
+        f'<text x="{50 + 90 * n}" y="20" fill="{one}">● {model}</text>'
+        for n, (model, one) in enumerate(COLOURS.items())
+    ]
+    drawn.append('<text x="330" y="20">on held-out episodes, by optimiser step</text>')
+    for column, (env, state) in enumerate(CELLS):
+        for row, (key, name, times, grain) in enumerate((("exact", "exact match", 100, 10), ("loss", "loss", 1, 2))):
+            runs = {model: results[f"{env}-{state}-{model}-0"]["curve"] for model in MODELS}
+            lines = {model: [(one["step"], times * one[key]) for one in curve] for model, curve in runs.items()}
+            values = [value for points in lines.values() for _, value in points]
+            ends = min(values) // grain * grain, -(-max(values) // grain) * grain
+            drawn += _panel(50 + 255 * column, 55 + 200 * row, f"{env}, {state}: {name}", lines, *ends, "%" * (not row))
+    head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1040 425" font-family="sans-serif" font-size="12">'
+    return "\n".join([head, '<rect width="1040" height="425" fill="#fff"/>', *drawn, "</svg>\n"])

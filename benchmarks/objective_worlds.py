@@ -1,0 +1,150 @@
+"""The worlds of objectives.py: their one recipe, their data and their tuning."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import torch
+
+import steerworld as sw
+from steerworld.checks.tools.binding import bound_episodes
+from steerworld.core.seeds import keyed_random
+from steerworld.evaluation.comparing import compare
+from steerworld.evaluation.success import play_once
+from steerworld.training.run import Run
+from steerworld.training.supervised import cross_entropy, next_token_example
+from steerworld.workflows.collection import play_tasks
+from steerworld.workflows.demonstration import _divide
+from steerworld.world.train import fit_world, new_world, read_logs, weigh_windows
+
+import anchors
+from parts import Parts
+
+MODELS = {"diffusion": ("diffusion", 64), "small": ("autoregressive", 64), "large": ("autoregressive", 144)}
+ENVS, STATES, SEEDS = ("alfworld", "shop"), ("shown", "hidden"), (0, 1, 2)
+RECIPE = sw.WorldSettings(steps=1600, batch_tokens=1536, quotes=False, block_sizes=(8, 8, 48), whole_rate=0.0)
+RATES, TRIAL_STEPS, POINTS = (2.5e-3, 5e-3, 1e-2, 2e-2), 400, 8
+DECODING = {"diffusion": sw.DecodeSettings(block_size=8, threshold=0.9)}
+EPISODES = {
+    "alfworld": {"train": (1500, 300, 750), "tune": (30, 6, 15), "test": (90, 18, 45)},
+    "shop": {"train": (1600, 400, 0), "tune": (80, 20, 0), "test": (240, 60, 0)},
+}
+"""Of near-miss play, noisy play and the warm start's."""
+DEMO = sw.DemoSettings()
+
+
+def settings_for(env, state, model, **changes):
+    objective, width = MODELS[model]
+    compact = sw.CompactSettings(width=width, json_tokens=env != "alfworld")
+    house, hidden = env == "alfworld", state == "hidden"
+    return replace(
+        RECIPE,
+        objective=objective,
+        compact=compact,
+        view="agent" if hidden else "privileged",
+        seen_facts=hidden and house,
+        history=None if hidden and not house else 0,
+        relabel_rate=0.8 if house and not hidden else 0.0,
+        **changes,
+    )
+
+
+@torch.inference_mode()
+def held_out(world, episodes):
+    """The loss is the causal stream's, which both objectives have, in nats an observation."""
+    windows = [window for window, _ in weigh_windows(world, read_logs([(one, 1.0) for one in episodes]))]
+    batches = ([*map(next_token_example, windows[first : first + 32])] for first in range(0, len(windows), 32))
+    total = sum(float(cross_entropy(world._model.backbone, batch)[0]) for batch in batches)
+    exact = [one.exact for one in compare(world, episodes)]
+    return {"loss": total / sum(len(window.answers) for window in windows), "exact": sum(exact) / len(exact)}
+
+
+class Watched(Run):
+    """A run that scores its world as it goes."""
+
+    def __init__(self, folder, settings, score, points):
+        super().__init__(folder, "world train", settings)
+        self.curve, self._score, self._every = [], score, settings.steps // points
+
+    def log(self, **metrics):
+        super().log(**metrics)
+        if metrics["step"] % self._every == 0:
+            self.curve.append({"step": metrics["step"], **self._score()})
+
+
+class Worlds(Parts):
+    def __init__(self, usage):
+        super().__init__(usage)
+        self.spec = self.out / "shop.yaml"
+        self.parts = {"start": self.warm_start} | {f"data-{env}": partial(self.data, env) for env in ENVS}
+        self.parts |= {f"rate-{m}-{rate}": partial(self.trial, m, rate) for m, rate in product(MODELS, RATES)}
+        for env, state, model, seed in product(ENVS, STATES, MODELS, SEEDS):
+            if not seed or ((env, state) == ("shop", "hidden") and model != "large"):
+                self.parts[f"{env}-{state}-{model}-{seed}"] = partial(self.train, env, state, model, seed)
+
+    def ids(self, env, split):
+        real = sw.make_env(env)
+        if env == "shop":
+            return real, real.task_ids("valid" if split == "tune" else split)
+        train, tune = _divide(real, replace(DEMO, hold_out=300))
+        return real, {"train": train, "tune": tune, "test": real.task_ids("valid")}[split]
+
+    def warm_start(self, folder):
+        real, ids = self.ids("alfworld", "train")
+        shown = list(play_tasks(real, ids, sw.CollectSettings(actor="expert", episodes=DEMO.demonstrations), None))
+        sw.clone_agent(shown, folder, DEMO.clone, overwrite=True)
+        return {"wins": self.wins(folder, real)}
+
+    def played(self, agent, env):
+        return play_once(sw.load_agent(agent), env, env.task_ids("valid"), DEMO.evaluation, "Evaluating")
+
+    def wins(self, agent, env):
+        return "".join(str(int(one.outcome == "success")) for one in self.played(agent, env))
+
+    def data(self, env, folder):
+        steps = {}
+        if env == "shop":
+            sw.write_env_spec(sw.make_env(env), self.spec, overwrite=True)
+        for split, counts in EPISODES[env].items():
+            episodes = []
+            for actor, count in zip(("near-miss", "noisy", "policy"), counts, strict=True):
+                if count:
+                    own = actor == "policy" and self.result("start")
+                    agent = sw.load_agent(self.out / "start", temperature=1.0) if own else None
+                    how = sw.CollectSettings(actor=actor, episodes=count, max_steps=20)
+                    episodes += play_tasks(*self.ids(env, split), how, agent)
+            sw.write_episodes(folder / f"{split}.jsonl.gz", episodes, overwrite=True)
+            steps[split] = sum(len(one.steps) for one in episodes)
+        return steps
+
+    def episodes(self, env, split):
+        self.result(f"data-{env}")
+        found = list(sw.read_episodes(self.out / f"data-{env}" / f"{split}.jsonl.gz"))
+        return bound_episodes(found, self.spec) if env == "shop" else found
+
+    def fit(self, folder, episodes, settings, tune, points, spec=""):
+        rng = keyed_random("anchors", settings.seed)
+        logs = [anchors.taught(log, rng) for log in read_logs([(one, 1.0) for one in episodes])]
+        world = new_world(logs, settings, tool_spec=spec)
+        world._decoding = DECODING.get(settings.objective, world._decoding)
+        run = Watched(folder, settings, lambda: held_out(world._afresh(), tune), points)
+        return run.finish(fit_world(world, logs, settings, run) | {"curve": run.curve}, world._save)
+
+    def fit_one(self, folder, env, settings, points):
+        spec = str(self.spec.resolve()) if env == "shop" else ""
+        return self.fit(folder, self.episodes(env, "train"), settings, self.episodes(env, "tune"), points, spec)
+
+    def trial(self, model, rate, folder):
+        settings = settings_for("shop", "hidden", model, learning_rate=rate, steps=TRIAL_STEPS)
+        return self.fit_one(folder, "shop", settings, 1)["curve"][-1]
+
+    def rate(self, model):
+        return min(RATES, key=lambda rate: self.result(f"rate-{model}-{rate}")["loss"])
+
+    def train(self, env, state, model, seed, folder):
+        settings = settings_for(env, state, model, learning_rate=self.rate(model), seed=seed)
+        return self.fit_one(folder, env, settings, 1 if seed else POINTS)
+
+    def world(self, env, state, model, seed=0):
+        self.result(part := f"{env}-{state}-{model}-{seed}")
+        return sw.load_world(self.out / part, DECODING.get(model))

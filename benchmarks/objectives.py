@@ -1,0 +1,136 @@
+"""Diffusion against autoregression, from one recipe, with equal data, training tokens and tuning.
+
+    python benchmarks/objectives.py OUT [PART...]
+
+With no part, it runs them all. A finished part is kept in OUT and not run again, and two processes can share the
+work once the parts `data-*` and `rate-*` are done. Run `speed` on a quiet machine. `unseen` needs ScienceWorld, and
+`mauve` downloads GPT-2. Once all are done, it prints the tables and draws OUT/curves.svg.
+"""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import steerworld as sw
+from steerworld.core.seeds import keyed_random
+from steerworld.evaluation.comparing import compare
+from steerworld.evaluation.mauve import Featuriser, mauve
+from steerworld.evaluation.trials import trials
+from steerworld.workflows.collection import play_tasks
+
+import anchors
+from objective_tables import curves, tables
+from objective_worlds import DECODING, DEMO, ENVS, MODELS, SEEDS, STATES, Worlds, settings_for
+
+SAME_SIZE, PROBES, MAUVE_STEPS = ("diffusion", "small"), 60, 300
+GRPO = replace(DEMO.grpo, iterations=40)
+UNSEEN = ("household", "scienceworld")
+
+
+def simulator_for(state):
+    """Greedy, a world without the state would furnish every room alike."""
+    return sw.SimulatorSettings(hidden_state=True, temperature=1.0) if state == "hidden" else sw.SimulatorSettings()
+
+
+class Study(Worlds):
+    def __init__(self):
+        super().__init__(__doc__)
+        for cell in product(ENVS, STATES, MODELS):
+            self.parts["scores-" + "-".join(cell)] = partial(self.scores, *cell)
+        for env, model, seed in product(ENVS, MODELS, SEEDS):
+            if f"{env}-hidden-{model}-{seed}" in self.parts:
+                self.parts[f"anchors-{env}-{model}-{seed}"] = partial(self.anchors, env, model, seed)
+        for state, model in product(STATES, SAME_SIZE):
+            self.parts[f"grpo-{state}-{model}"] = partial(self.taught, state, model)
+        self.parts |= {"grpo-real": partial(self.grpo, sw.make_env("alfworld")), "unseen": self.unseen}
+        self.parts |= {"transfer": partial(self.transfer, "diffusion"), "mauve": self.mauve, "speed": self.speed}
+
+    def scores(self, env, state, model, _):
+        how, checks = sw.WorldEvalSettings(timed_steps=0, sampled_steps=100), simulator_for(state)
+        world, checks = self.world(env, state, model), replace(checks, temperature=0.0)
+        return sw.evaluate_world(world, self.episodes(env, "test")[::2], settings=how, simulator=checks, mistakes=20)
+
+    def anchors(self, env, model, seed, _):
+        """Diffusion has the anchor pinned. In the first seed it is also asked in its prompt, and in both ways."""
+        world, found = self.world(env, "hidden", model, seed), {}
+        ways = ("pasted", "prompt") if model != "diffusion" else ("pasted", "pinned", *("prompt", "both") * (not seed))
+        for name in (name for name, anchor in anchors.ANCHORS.items() if anchor.environment == env):
+            probes, found[name] = anchors.probes(name, self.episodes(env, "test"), PROBES), {}
+            for way in ways:
+                began = time.process_time()
+                texts = anchors.answers(name, way, world, probes)
+                found[name][way] = {
+                    "holds": [anchors.holds(name, *pair) for pair in zip(probes, texts, strict=True)],
+                    "ends_so": sum(text.endswith(probe[1]) for probe, text in zip(probes, texts, strict=True)),
+                    "core_seconds": (time.process_time() - began) / len(probes),
+                    "texts": texts,
+                }
+        return found
+
+    def grpo(self, env, folder):
+        self.result("start")
+        real, ids = self.ids("alfworld", "train")
+        run = sw.train_agent(env, folder, GRPO, init=self.out / "start", task_ids=ids, overwrite=True)
+        return run | {"wins": self.wins(folder, real)}
+
+    def taught(self, state, model, folder):
+        world = self.world("alfworld", state, model)
+        simulator = sw.Simulator(sw.make_env("alfworld"), world, simulator_for(state))
+        return self.grpo(simulator, folder) | {"simulated_wins": self.wins(folder, simulator)}
+
+    def unseen(self, folder):
+        steps = {}
+        for name in UNSEEN:
+            with closing(sw.make_env(name)) as env:
+                how = sw.CollectSettings(actor="near-miss", episodes=40, max_steps=15, batch=4)
+                episodes = list(play_tasks(env, env.task_ids("valid"), how, None))
+            sw.write_episodes(folder / f"{name}.jsonl.gz", episodes, overwrite=True)
+            steps[name] = sum(len(one.steps) for one in episodes)
+        return steps
+
+    def transfer(self, model, folder):
+        """One world of both environments, shown each task's tools and rules, and the facts from its state."""
+        self.result("unseen")
+        mix = [episode for env in ENVS for episode in self.episodes(env, "train")]
+        settings = replace(settings_for("shop", "shown", model, learning_rate=self.rate(model)), relabel_rate=0.8)
+        trained = self.fit(folder, mix, settings, self.episodes("alfworld", "tune"), 1)
+        world, spec = sw.load_world(folder, DECODING.get(model)), {"shop": self.spec}
+        tests = {env: self.episodes(env, "test")[::3] for env in ENVS}
+        tests |= {name: list(sw.read_episodes(self.out / "unseen" / f"{name}.jsonl.gz")) for name in UNSEEN}
+        how, none = sw.WorldEvalSettings(timed_steps=0, sampled_steps=0), sw.SimulatorSettings(repairs=0, resamples=0)
+        return trained | {
+            name: sw.evaluate_world(world, some, spec=spec.get(name), settings=how, simulator=none, mistakes=10)
+            for name, some in tests.items()
+        }
+
+    def mauve(self, _):
+        """Of samples at steps that reveal something, with the state hidden. Elsewhere there is one right answer."""
+        featurise, found = Featuriser("openai-community/gpt2"), {}
+        for env in ENVS:
+            episodes = self.episodes(env, "test")
+            asked = list(compare(self.world(env, "hidden", "small"), episodes))
+            new = [one.raw for one in trials(episodes, asked) if one.reveals]
+            steps = keyed_random("mauve").sample(new, min(len(new), MAUVE_STEPS))
+            real = featurise([one.turn.observation for one in steps])
+            queries = [replace(one.query, temperature=1.0, seed=n) for n, one in enumerate(steps)]
+            for model in MODELS:
+                texts = [one.text for one in self.world(env, "hidden", model).predict(queries)]
+                found[f"{env}-{model}"] = mauve(real, featurise(texts), [one.place[0] for one in steps])
+        return found
+
+    def speed(self, _):
+        how, none = sw.WorldEvalSettings(timed_steps=128, sampled_steps=0), sw.SimulatorSettings(checks="none")
+        some = {env: self.episodes(env, "test")[::8] for env in ENVS}
+        return {
+            "-".join(cell): sw.evaluate_world(self.world(*cell), some[cell[0]], settings=how, simulator=none)["speed"]
+            for cell in product(ENVS, STATES, MODELS)
+        }
+
+
+if __name__ == "__main__":
+    study = Study()
+    if len(results := study.main()) == len(study.parts):
+        print(tables(results))
+        (study.out / "curves.svg").write_text(curves(results))
