@@ -44,8 +44,12 @@ class Study(Worlds):
                 self.parts[f"anchors-{env}-{model}-{seed}"] = partial(self.anchors, env, model, seed)
         for state, model in product(STATES, SAME_SIZE):
             self.parts[f"grpo-{state}-{model}"] = partial(self.taught, state, model)
-        self.parts |= {"grpo-real": partial(self.grpo, sw.make_env("alfworld")), "unseen": self.unseen}
-        self.parts |= {"transfer": partial(self.transfer, "diffusion"), "mauve": self.mauve, "speed": self.speed}
+        self.parts |= {
+            "unseen": self.unseen,
+            "transfer": partial(self.transfer, "diffusion"),
+            "mauve": self.mauve,
+            "speed": self.speed,
+        }
 
     def scores(self, env, state, model, _):
         how, checks = sw.WorldEvalSettings(timed_steps=0, sampled_steps=100), simulator_for(state)
@@ -69,16 +73,12 @@ class Study(Worlds):
                 }
         return found
 
-    def grpo(self, env, folder):
-        self.result("start")
-        real, ids = self.ids("alfworld", "train")
-        run = sw.train_agent(env, folder, GRPO, init=self.out / "start", task_ids=ids, overwrite=True)
-        return run | {"wins": self.wins(folder, real)}
-
     def taught(self, state, model, folder):
         world = self.world("alfworld", state, model)
         simulator = sw.Simulator(sw.make_env("alfworld"), world, simulator_for(state))
-        return self.grpo(simulator, folder) | {"simulated_wins": self.wins(folder, simulator)}
+        real, ids = self.ids("alfworld", "train")
+        run = sw.train_agent(simulator, folder, GRPO, init=self.out / "start", task_ids=ids, overwrite=True)
+        return run | {"wins": self.wins(folder, real), "simulated_wins": self.wins(folder, simulator)}
 
     def unseen(self, folder):
         steps = {}

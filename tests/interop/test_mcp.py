@@ -98,6 +98,15 @@ def test_what_is_no_observation_is_a_protocol_error(env, message):
         using(f"{server.url}/mcp", fail)
 
 
+def test_the_client_is_told_that_it_lacks_the_token(monkeypatch):
+    monkeypatch.setenv("STEERWORLD_TOKEN", "a-token-of-some-length")
+    with (
+        served(Echo()) as server,
+        pytest.RaisesGroup(pytest.RaisesExc(MCPError, match="token"), flatten_subgroups=True),
+    ):
+        using(f"{server.url}/mcp", solve)
+
+
 def test_an_idle_episode_is_freed_and_never_begun_anew():
     with served(env := Echo(), idle_timeout=0.3) as server:
         made = HTTP.post(f"{server.url}/episodes").json()

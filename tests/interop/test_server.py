@@ -149,6 +149,14 @@ def test_nothing_hidden_reaches_an_agent(shop_spec, tmp_path):
     assert not any(word in told for word in (balance, "777", "ledger", "verdict"))
 
 
+def test_a_mistyped_tool_is_named_at_the_start_and_at_a_step():
+    with served(SHOP) as server, line(server.url) as one:
+        assert "Unknown tool" in one.ask("reset", directives=["error tool=nope"])["message"]
+        one.ask("reset")
+        assert "Unknown tool" in one.ask("step", text=ACCOUNT, directives=["error", "error tool=nope"])["message"]
+        assert one.say(ACCOUNT) == "Error: log in first"
+
+
 def test_clients_can_be_kept_from_steering(echo):
     with served(echo, client_directives=False) as server, line(server.url) as one:
         assert "no directives" in one.ask("reset", directives=["error"])["message"]

@@ -94,7 +94,12 @@ def test_scores_hold_a_guess_to_what_was_seen():
 def test_what_cannot_be_made_up_is_refused(shop_spec):
     with pytest.raises(sw.SteerworldError, match="names real records"):
         sw.Simulator(SHOP, Clerk(), HIDDEN, spec=shop_spec)
+    with pytest.raises(sw.SteerworldError, match="names real records"):
+        next(sw.play(sw.Simulator(SHOP, Clerk(), HIDDEN), []))
     world = TextWorld(str)
+    world.view = "agent"
+    with pytest.warns(UserWarning, match="hidden_state=true"):
+        next(sw.play(sw.Simulator(Kitchen(), world), []))
     world.view = "privileged"
     with pytest.raises(sw.SteerworldError, match="view=agent"):
         sw.Simulator(Kitchen(), world, HIDDEN)

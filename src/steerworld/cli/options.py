@@ -118,6 +118,7 @@ class Choices:
     def apply(self, defaults: T) -> T:
         """Call it last: it takes every key that is left, and refuses those that it does not know."""
         require("endpoint" not in self._values, "Unknown key 'endpoint'; write agent.endpoint or prompt.endpoint.")
+        require("hidden_state" not in self._values, "Unknown key 'hidden_state'; write simulator.hidden_state.")
         require("workers" not in self._values, "Unknown key 'workers'; write env.workers.")
         return updated(defaults, self._values)
 

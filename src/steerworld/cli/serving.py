@@ -33,14 +33,13 @@ def serve(
     as_json: o.AsJson = False,
 ) -> None:
     """Serve an environment or a simulator: OpenEnv, MCP and the play page."""
-    require(stdio or (task is None and seed is None), "Clients choose their own task and seed; leave those out.")
+    require(stdio or (task is None and seed is None), "--task and --seed are for --stdio; add it.")
     require(not stdio or (host is None and port is None and not as_json), "--stdio takes no --host, --port or --json.")
     choices = o.Choices(config, assignments, host=host, port=port, split=split, max_steps=max_steps)
     with closing(o.steered(choices.environment(env, world, examples, spec, customer), steer, mix)) as source:
         settings = choices.apply(sw.ServeSettings())
         if stdio:
-            end = sw.serve_stdio(source, settings, task=task, seed=seed or 0)
-            complain(f"{end['task']}: {end['outcome'] or 'unfinished'}, reward {end['total_reward']:g}")
+            sw.serve_stdio(source, settings, task=task, seed=seed or 0)
             return
         stopped = threading.Event()
         with sw.serve(source, settings) as server:

@@ -36,6 +36,12 @@ def _cut(directive: Directive, text: str) -> str | None:
     return next(cuts, None)
 
 
+def _require_tools(task: Task, directives: Sequence[Directive]) -> None:
+    named = [tool.name for tool in task.spec.tools if tool.parameters is not None]
+    for tool in (one.tool for one in directives if one.tool and named and one.tool not in named):
+        raise unknown("tool", tool, named)
+
+
 class Faulty(Environment):
     """An action that meets an error never reaches the environment. A cut changes only what the agent is shown."""
 
@@ -69,13 +75,12 @@ class Faulty(Environment):
         return Faulty(self._inner, mix) if mix else self._inner
 
     def _drawn(self, task: Task, seed: int) -> Task:
-        named = [tool.name for tool in task.spec.tools if tool.parameters is not None]
-        for tool in (one.tool for one in self._mix.directives if one.tool and named and one.tool not in named):
-            raise unknown("tool", tool, named)
+        _require_tools(task, self._mix.directives)
         return task if task._plan else replace(task, _plan=Plan(self._mix.draw(seed), seed))
 
     def _steer(self, session: _Session, directive: Directive) -> None:
         self._require_possible(directive)
+        _require_tools(session.task, [directive])
         session.schedule.add(directive)
 
     def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[_Session, Feedback]]:

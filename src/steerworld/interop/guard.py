@@ -11,6 +11,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from steerworld.interop.settings import ServeSettings, is_loopback
 
+_INVALID_REQUEST = -32600
+
 
 def same_secret(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode("utf-8", "replace"), secret.encode())
@@ -18,7 +20,8 @@ def same_secret(given: str, secret: str) -> bool:
 
 def refused(status: int, code: str, message: str) -> JSONResponse:
     asks = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"message": message, "code": code}, status, asks)
+    for_mcp = {"jsonrpc": "2.0", "id": None, "error": {"code": _INVALID_REQUEST, "message": message}}
+    return JSONResponse({"message": message, "code": code} | for_mcp, status, asks)
 
 
 def _is_address(name: str) -> bool:

@@ -18,7 +18,7 @@ from steerworld.core.errors import Outage, SteerworldError
 from steerworld.core.types import Json, Tool
 from steerworld.data.spec.schemas import Validator, refusal_of
 from steerworld.data.spec.templates import looks_like_error
-from steerworld.interop.seats import Hall, Refusal, Seat
+from steerworld.interop.seats import Hall, Refusal, Seat, log
 from steerworld.interop.stage import Live
 from steerworld.models.dialogue import joined
 
@@ -43,7 +43,8 @@ def standing(live: Live) -> dict[str, Json]:
 class ToolEpisode:
     """Calls that come at once are taken in turn. An environment of text commands has the one tool `act`."""
 
-    def __init__(self, seat: Seat, limit: int) -> None:
+    def __init__(self, seat: Seat, limit: int, *, announces: bool = False) -> None:
+        self._announces = announces
         self.seat, self.used, self.turn, self._limit = seat, time.monotonic(), asyncio.Lock(), limit
         self._task = seat.live.task
         self._has_calls = any(tool.parameters is not None for tool in self._task.spec.tools)
@@ -72,6 +73,8 @@ class ToolEpisode:
         async with self.turn:
             live = await self.seat.step(text if self._has_calls else arguments["text"], directives)
             self.used, seen, news = time.monotonic(), live.last.observation, standing(live)
+        if self._announces and news["done"]:  # A host may kill its server without closing standard input.
+            log.warning("%s: %s, reward %g", self._task.id, news["outcome"], news["total_reward"])
         if news["outcome"] == "rejected":
             message = "The world found no answer that passes its checks, so the episode is over and counts as lost."
             raise MCPError(types.INTERNAL_ERROR, message, news)
@@ -125,7 +128,7 @@ async def over_stdio(hall: Hall, options: dict[str, Json]) -> dict[str, Json]:
         live = await seat.reset(options)
     except Refusal as refusal:
         raise (Outage if refusal.code == "EXECUTION_ERROR" else SteerworldError)(refusal.detail) from refusal
-    episode = ToolEpisode(seat, hall.settings.max_message)
+    episode = ToolEpisode(seat, hall.settings.max_message, announces=True)
     server = tool_server(hall.stage.env.name, lambda _: episode)
     async with stdio_server() as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())

@@ -62,6 +62,8 @@ def openenv_routes(hall: Hall) -> list[BaseRoute]:
         return Route(path, answer)
 
     async def tasks(request: Request) -> JSONResponse:
+        if request.query_params.keys() - {"split"}:
+            raise Refusal("VALIDATION_ERROR", "The only option is split; leave the others out.")
         split = request.query_params.get("split", hall.settings.split)
         return JSONResponse({"split": split, "tasks": await hall.run(lambda: list(env.task_ids(split)))})
 

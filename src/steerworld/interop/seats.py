@@ -38,7 +38,8 @@ def read_object(message: str | bytes, limit: int) -> dict[str, Json]:
     try:
         value = json.loads(message, parse_constant=_no_constant)
     except (ValueError, RecursionError) as error:
-        raise Refusal("INVALID_JSON", f"The message is not JSON ({error!s:.100}); correct it.") from error
+        cause = error.msg if isinstance(error, json.JSONDecodeError) else "a value is too large, too deep or no number"
+        raise Refusal("INVALID_JSON", f"The message is not JSON ({cause}); correct it.") from error
     if not isinstance(value, dict):
         raise Refusal("VALIDATION_ERROR", "The message is not a JSON object; correct it.")
     return value
@@ -99,7 +100,7 @@ class Seat:
     def live(self) -> Live:
         if self._live is None or self._lost:
             cause = "The episode was lost to an outage" if self._lost else "No episode has begun"
-            raise Refusal("SESSION_ERROR", f"{cause}; start one with a reset.")
+            raise Refusal("SESSION_ERROR", f"{cause}; start one.")
         return self._live
 
     def _allow(self, directives: Json) -> None:
@@ -125,7 +126,7 @@ class Seat:
 
         def begin() -> Live:
             given = {key: one for key, one in options.items() if one is not None}
-            asked = from_plain(Start, {"seed": random.SystemRandom().getrandbits(31)} | given, "reset")
+            asked = from_plain(Start, {"seed": random.SystemRandom().getrandbits(31)} | given)
             self._release()
             self._live = self._hall.stage.begin(asked)
             return self._live
@@ -140,9 +141,9 @@ class Seat:
 
         live = self.live
         if live.outcome:
-            raise Refusal("SESSION_ERROR", f"The episode is over ({live.outcome}); start another with a reset.")
+            raise Refusal("SESSION_ERROR", f"The episode is over ({live.outcome}); start another.")
         if not isinstance(text, str):
-            raise Refusal("VALIDATION_ERROR", 'An action is {"text": "..."}; give its text.')
+            raise Refusal("VALIDATION_ERROR", 'An action is {"text": "..."}; give a string, for a call too.')
         self._allow(directives)
         return await self._run(move, steps=True)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from steerworld.agent.rollout import Running, advance, start
 from steerworld.checks.domains import require_rewards
-from steerworld.core.directives import directive_of
+from steerworld.core.directives import STATES, directive_of
 from steerworld.core.errors import Outage, SteerworldError, require
 from steerworld.core.protocols import Environment
 from steerworld.core.records import check_types, require_range, to_plain
@@ -88,7 +88,9 @@ class Stage:
         try:
             return env._drawn(task, seed)
         except SteerworldError as error:
-            raise Revealing(str(error)) from error
+            if self.env._mix.directives or any(one.kind in STATES for one in given):
+                raise Revealing(str(error)) from error
+            raise
 
     def begin(self, asked: Start) -> Live:
         given, split = directives_in(asked.directives), asked.split or self.split

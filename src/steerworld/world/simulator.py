@@ -1,10 +1,11 @@
 """The simulator: a world model as an environment, with every step checked and reward taken from the ledger."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from steerworld.checks.domains import is_customers, open_ledger
+from steerworld.checks.domains import SEEN_LEDGERS, is_customers, open_ledger
 from steerworld.checks.ledger import Ledger
 from steerworld.checks.steering.obedience import has_kind, take
 from steerworld.checks.steering.objections import objection, require_fits
@@ -13,6 +14,7 @@ from steerworld.checks.steering.starts import planned
 from steerworld.checks.tools.binding import bound
 from steerworld.checks.tools.ledger import ToolLedger
 from steerworld.checks.tools.toolbox import Toolbox
+from steerworld.core.calls import TOOLS
 from steerworld.core.directives import STATES
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
@@ -35,6 +37,9 @@ from steerworld.world.attempts import Attempt, SimulatorSettings, settle
 from steerworld.world.customers import Script, customer_spec
 from steerworld.world.replaying import Actions, replayed
 from steerworld.world.steering import require_takes, steered
+
+_NOT_FOR_TOOLS = "A goal for tools names real records, which a world cannot make up; leave simulator.hidden_state out."
+_GUESSES = "This world is not shown the state, so its guesses will be rejected; set simulator.hidden_state=true."
 
 
 @dataclass
@@ -87,10 +92,7 @@ class Simulator(Environment):
         require_role(self._customer, World)
         self._source, self._world, self._settings = source, world, settings or SimulatorSettings()
         self._settings._check(world)
-        require(
-            not (self._settings.hidden_state and self._toolbox),
-            "A goal for tools names real records, which a world cannot make up; leave simulator.hidden_state out.",
-        )
+        require(not (self._settings.hidden_state and self._toolbox), _NOT_FOR_TOOLS)
         self._rewards_by_replay = self._settings.reward == "replay"
         require(
             not self._rewards_by_replay or (source._playable and not source.simulated),
@@ -146,10 +148,16 @@ class Simulator(Environment):
         for given, seed in zip(tasks, seeds, strict=True):
             task = self._drawn(self._bound(given), seed)
             plan = task._plan or Plan()
-            ledger = open_ledger(task, blind=self._settings.hidden_state)
-            session = _Session(task, seed, ledger, schedule=Schedule(plan))
+            session = _Session(task, seed, self._ledger(task), schedule=Schedule(plan))
             starts.append((session, Feedback(observation=task.opening, refusals=plan.refusals)))
         return starts
+
+    def _ledger(self, task: Task) -> Ledger:
+        hidden = self._settings.hidden_state
+        require(not hidden or task.domain != TOOLS, _NOT_FOR_TOOLS)
+        if not hidden and task.domain in SEEN_LEDGERS and getattr(self._world, "view", "") == "agent":
+            warnings.warn(_GUESSES, stacklevel=1)
+        return open_ledger(task, blind=hidden)
 
     def clone(self, session: _Session) -> _Session:
         ledger, schedule = copy.deepcopy(session.ledger), session.schedule.copy()

@@ -1,0 +1,147 @@
+"""`steerworld serve` under load: 64 clients against one, and 256 unruly ones for five minutes.
+
+    python benchmarks/serving_load.py OUT [world] [throughput] [soak]
+
+The server is another process, on one thread, with a compact world of `household`. Clients play near-miss actions.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import psutil
+from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosed
+
+import steerworld as sw
+from steerworld.workflows.collection import play_tasks
+
+from parts import Parts
+
+SECONDS, SOAK_SECONDS, SOAK_CLIENTS, WARMTH = 20, 300, 256, 0.3
+BAD = ("{", "[]", b"\xff\x00", '{"type": "leap"}', '{"type": "step", "data": {"text": 5}}', "x" * 70_000)
+
+
+def logged(split, count):
+    env, how = sw.make_env("household"), sw.CollectSettings(actor="near-miss", episodes=count, max_steps=16)
+    return list(play_tasks(env, env.task_ids(split), how, None))
+
+
+@contextmanager
+def server(world, *options):
+    command = [sys.executable, "-m", "steerworld", "serve", "household", "--world", world, "--port", "0", "--json"]
+    with subprocess.Popen(
+        [*command, *options], stdout=subprocess.PIPE, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    ) as run:
+        try:
+            yield json.loads(run.stdout.readline())["url"].replace("http", "ws") + "/ws", psutil.Process(run.pid)
+        finally:
+            run.terminate()
+        assert run.wait() == 0
+
+
+async def ask(socket, kind, **data):
+    await socket.send(json.dumps({"type": kind, "data": data}))
+    return json.loads(await socket.recv())["data"]
+
+
+async def steps_a_second(url, episodes, clients):
+    """No task is played twice, so no episode finds another's answers remembered."""
+    times, began = [], time.perf_counter()
+
+    async def client():
+        async with connect(url, proxy=None) as socket:
+            while time.perf_counter() < began + SECONDS:
+                episode = next(episodes)
+                await ask(socket, "reset", task=episode.task.id, seed=0)
+                for step in episode.steps:
+                    done = (await ask(socket, "step", text=step.action.text))["done"]
+                    times.append(time.perf_counter())
+                    if done:
+                        break
+
+    await asyncio.gather(*(client() for _ in range(clients)))
+    return sum(one < began + SECONDS for one in times) / SECONDS
+
+
+async def unruly(url, scripts, rng, counts):
+    """One connection. Every reply is held against the transcript that `play` gave."""
+    task, seed, actions, wanted = rng.choice(scripts)
+    async with connect(url, proxy=None, open_timeout=120, ping_interval=None) as socket:
+        counts["wrong"] += (await ask(socket, "reset", task=task, seed=seed))["observation"]["text"] != wanted[0]
+        for number, (action, seen) in enumerate(zip(actions, wanted[1:], strict=False), 1):
+            if (roll := rng.random()) < 0.03:
+                await socket.send(json.dumps({"type": "step", "data": {"text": action}}))
+                socket.transport.abort()
+                return counts.update(["dropped"])
+            if roll < 0.04:
+                try:
+                    await ask(socket, "step", text="x" * 300_000)
+                except ConnectionClosed:
+                    return counts.update(["cut off for size"])
+                return counts.update(["wrong"])
+            if roll < 0.15:
+                await socket.send(rng.choice(BAD))
+                counts["malformed" if json.loads(await socket.recv())["type"] == "error" else "wrong"] += 1
+            reply = await ask(socket, "step", text=action)
+            right = reply.get("observation") == {"text": seen} and reply["metadata"]["step"] == number
+            counts["steps" if right else "wrong"] += 1
+    return counts.update(["episodes"])
+
+
+async def soaked(url, process, scripts):
+    counts, sizes, end = Counter(wrong=0), [], time.monotonic() + SOAK_SECONDS
+
+    async def client(rng):
+        while time.monotonic() < end:
+            await unruly(url, scripts, rng, counts)
+
+    async def watch():
+        while time.monotonic() < end:
+            sizes.append(process.memory_info().rss / 2**20)
+            await asyncio.sleep(1)
+
+    await asyncio.gather(watch(), *(client(random.Random(n)) for n in range(SOAK_CLIENTS)))
+    fifths = [sizes[n * len(sizes) // 5 : (n + 1) * len(sizes) // 5] for n in range(5)]
+    return {**counts, "megabytes_by_minute": [round(statistics.median(some)) for some in fifths]}
+
+
+class Load(Parts):
+    def __init__(self):
+        super().__init__(__doc__)
+        self.parts = {"world": self.train, "throughput": self.throughput, "soak": self.soak}
+
+    def train(self, folder):
+        return sw.train_world(logged("train", 850), folder, sw.DemoSettings.for_env("household").world, overwrite=True)
+
+    def throughput(self, _):
+        self.result("world")
+        episodes, found = iter(logged("train", 2700)[850:]), {1: [], 64: []}
+        with server(self.out / "world") as (url, _):
+            for _, clients in itertools.product(range(2), found):
+                found[clients].append(asyncio.run(steps_a_second(url, episodes, clients)))
+        return {"steps_a_second": found, "ratio": statistics.fmean(found[64]) / statistics.fmean(found[1])}
+
+    def soak(self, _):
+        """The world samples, so that it computes every answer and remembers none."""
+        self.result("world")
+        world, scripts = sw.load_world(self.out / "world"), []
+        env = sw.Simulator(sw.make_env("household"), world, sw.SimulatorSettings(temperature=WARMTH))
+        for seed, episode in enumerate(logged("valid", 100)):
+            actions = [step.action.text for step in episode.steps]
+            wanted = [one.observation for one in sw.play(env, actions, task=episode.task.id, seed=seed)]
+            scripts.append((episode.task.id, seed, actions, wanted))
+        with server(self.out / "world", "--set", f"simulator.temperature={WARMTH}") as (url, process):
+            return asyncio.run(soaked(url, process, scripts))
+
+
+if __name__ == "__main__":
+    print(json.dumps(Load().main(), indent=2))
