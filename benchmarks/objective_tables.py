@@ -45,11 +45,11 @@ def fidelity(results):
             plain(scores["groundedness"]["share_grounded"]),
             plain(scores["checked"]["exact_match"]),
             "{:.0f} / {:.0f}".format(*(speed[f"observations_a_second_{n}"] for n in ("one_at_a_time", "in_batches"))),
-            f"{100 * (curve[-1]['exact'] - curve[-3]['exact']):+.1f} / {curve[-1]['loss'] - curve[-3]['loss']:+.2f}",
+            f"{100 * (curve[-1]['exact'] - curve[-2]['exact']):+.1f} / {curve[-1]['loss'] - curve[-2]['loss']:+.2f}",
         ]
 
     header = ["world", "model", "exact", "implied / new", "ROUGE-L", "grounded", "exact, checked"]
-    header += ["a second: alone / in 32s", "last quarter: exact / loss"]
+    header += ["a second: alone / in 32s", "last fifth: exact / loss"]
     return table(header, (row(*cell, model) for cell, model in product(CELLS, MODELS)))
 
 
@@ -93,11 +93,11 @@ def agents(results):
     def row(name):
         run, start = results[name], results["start"]["wins"]
         gain = estimate((n, int(a) - int(b)) for n, (a, b) in enumerate(zip(run["wins"], start, strict=True)))
-        own = [run["rejected_episodes"], fmean(map(int, run["simulated_wins"]))] if "simulated_wins" in run else []
+        own = [run["rejected_episodes"], run["success"]] if "success" in run else []
         return [name, f"{100 * fmean(map(int, run['wins'])):.1f}", share(gain), *(f"{100 * one:.1f}" for one in own)]
 
     names = ["start", *(name for name in results if name.startswith("grpo-"))]
-    return table(["agent", "real success", "gain", "rejected in GRPO", "success in its world"], map(row, names))
+    return table(["agent", "real success", "gain", "rejected in GRPO", "won in GRPO"], map(row, names))
 
 
 def transfer(results):

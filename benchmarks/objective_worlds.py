@@ -22,8 +22,8 @@ from parts import Parts
 
 MODELS = {"diffusion": ("diffusion", 64), "small": ("autoregressive", 64), "large": ("autoregressive", 144)}
 ENVS, STATES, SEEDS = ("alfworld", "shop"), ("shown", "hidden"), (0, 1, 2)
-RECIPE = sw.WorldSettings(steps=1600, batch_tokens=1536, quotes=False, block_sizes=(8, 8, 48), whole_rate=0.0)
-RATES, TRIAL_STEPS, POINTS = (5e-3, 1e-2, 2e-2, 4e-2), 400, 8
+RECIPE = sw.WorldSettings(steps=1000, batch_tokens=1536, quotes=False, block_sizes=(8, 8, 48), whole_rate=0.0)
+RATES, TRIAL_STEPS, POINTS = (1e-2, 2e-2, 4e-2), 200, 5
 DECODING = {"diffusion": sw.DecodeSettings(block_size=8, threshold=0.9)}
 EPISODES = {
     "alfworld": {"train": (1500, 300, 750), "tune": (30, 6, 15), "test": (90, 18, 45)},

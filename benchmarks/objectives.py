@@ -24,8 +24,8 @@ import anchors
 from objective_tables import curves, tables
 from objective_worlds import DECODING, DEMO, ENVS, MODELS, SEEDS, STATES, Worlds, settings_for
 
-SAME_SIZE, PROBES, MAUVE_STEPS = ("diffusion", "small"), 60, 300
-GRPO = replace(DEMO.grpo, iterations=40)
+SAME_SIZE, PROBES, MAUVE_STEPS = ("diffusion", "small"), 60, 200
+GRPO = replace(DEMO.grpo, iterations=25)
 UNSEEN = ("household", "scienceworld")
 
 
@@ -52,9 +52,9 @@ class Study(Worlds):
         }
 
     def scores(self, env, state, model, _):
-        how, checks = sw.WorldEvalSettings(timed_steps=0, sampled_steps=100), simulator_for(state)
+        how, checks = sw.WorldEvalSettings(timed_steps=0, sampled_steps=60), simulator_for(state)
         world, checks = self.world(env, state, model), replace(checks, temperature=0.0)
-        return sw.evaluate_world(world, self.episodes(env, "test")[::2], settings=how, simulator=checks, mistakes=20)
+        return sw.evaluate_world(world, self.episodes(env, "test")[::3], settings=how, simulator=checks, mistakes=20)
 
     def anchors(self, env, model, seed, _):
         """Diffusion has the anchor pinned. In the first seed it is also asked in its prompt, and in both ways."""
@@ -78,7 +78,7 @@ class Study(Worlds):
         simulator = sw.Simulator(sw.make_env("alfworld"), world, simulator_for(state))
         real, ids = self.ids("alfworld", "train")
         run = sw.train_agent(simulator, folder, GRPO, init=self.out / "start", task_ids=ids, overwrite=True)
-        return run | {"wins": self.wins(folder, real), "simulated_wins": self.wins(folder, simulator)}
+        return run | {"wins": self.wins(folder, real)}
 
     def unseen(self, folder):
         steps = {}
@@ -97,7 +97,7 @@ class Study(Worlds):
         settings = replace(settings_for("shop", "shown", model, learning_rate=self.rate(model)), relabel_rate=0.8)
         trained = self.fit(folder, mix, settings, self.episodes("alfworld", "tune"), 1)
         world, spec = sw.load_world(folder, DECODING.get(model)), {"shop": self.spec}
-        tests = {env: self.episodes(env, "test")[::3] for env in ENVS}
+        tests = {env: self.episodes(env, "test")[::5] for env in ENVS}
         tests |= {name: list(sw.read_episodes(self.out / "unseen" / f"{name}.jsonl.gz")) for name in UNSEEN}
         how, none = sw.WorldEvalSettings(timed_steps=0, sampled_steps=0), sw.SimulatorSettings(repairs=0, resamples=0)
         return trained | {
@@ -121,7 +121,7 @@ class Study(Worlds):
         return found
 
     def speed(self, _):
-        how, none = sw.WorldEvalSettings(timed_steps=128, sampled_steps=0), sw.SimulatorSettings(checks="none")
+        how, none = sw.WorldEvalSettings(timed_steps=64, sampled_steps=0), sw.SimulatorSettings(checks="none")
         some = {env: self.episodes(env, "test")[::8] for env in ENVS}
         return {
             "-".join(cell): sw.evaluate_world(self.world(*cell), some[cell[0]], settings=how, simulator=none)["speed"]
