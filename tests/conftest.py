@@ -14,6 +14,7 @@ from corridor import wanderer
 from helpers import TINY, household_episodes, scramble, texts_of
 from serving import Server
 from store import write_specs
+from trainers import prepare
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 torch.set_num_threads(1)
@@ -92,3 +93,10 @@ def shop_spec(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Toolbox, "open", lambda path: opened if Path(path) == file else real(path))
         yield file
+
+
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory, start, tiny):
+    """The folder of what the runs of `trainers` start from."""
+    with sw.quiet():
+        return prepare(tmp_path_factory.mktemp("inputs"), start, tiny("llama"))

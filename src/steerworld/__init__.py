@@ -41,6 +41,7 @@ _EXPORTS = {
     "workflows.demonstration": "DemoSettings demo",
     "workflows.diagnosing": "DiagnoseSettings diagnose_agent",
     "workflows.environments": "check_env list_envs make_env write_env_spec",
+    "workflows.estimating": "estimate_memory",
     "workflows.exporting": "export_corpus",
     "workflows.playing": "play",
     "workflows.ranking": "rank_agents",

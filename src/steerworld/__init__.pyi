@@ -61,6 +61,7 @@ from steerworld.workflows.environments import check_env as check_env
 from steerworld.workflows.environments import list_envs as list_envs
 from steerworld.workflows.environments import make_env as make_env
 from steerworld.workflows.environments import write_env_spec as write_env_spec
+from steerworld.workflows.estimating import estimate_memory as estimate_memory
 from steerworld.workflows.exporting import export_corpus as export_corpus
 from steerworld.workflows.playing import play as play
 from steerworld.workflows.ranking import rank_agents as rank_agents

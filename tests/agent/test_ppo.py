@@ -24,7 +24,7 @@ def grown(model, **config):
     env, critic = Cloning(), Critic.new(policy)
     torch.nn.init.constant_(critic.head.weight, 0.05)
     played, _ = play_trees(env, policy, [(env.task("0"), n) for n in range(2)], branches=2, tries=2, max_steps=3)
-    return policy, critic, Ppo(env, policy, critic, BRIEF)._grow(played)
+    return policy, critic, Ppo(env, policy, critic, ["0"], BRIEF)._grow(played)
 
 
 @pytest.mark.parametrize("config", [{}, {"list_actions": True, "restrict_actions": True}])

@@ -11,7 +11,7 @@ import steerworld as sw
 from steerworld.models.layout import Layout
 from steerworld.models.store import new_model
 from steerworld.models.uses import Tuning
-from steerworld.training.supervised import next_token_example, picked
+from steerworld.training.supervised import next_token_example, target_logprobs
 
 from helpers import TINY, Doors, Script, run, scramble
 
@@ -156,7 +156,7 @@ def test_a_worlds_copy_can_be_trained_while_the_original_stays(tiny, tmp_path, r
 
 @pytest.mark.parametrize("family", ["qwen3", "lfm2"])
 def test_over_a_bfloat16_base_as_on_a_gpu_an_adapter_keeps_32_bits(tiny, tmp_path, monkeypatch, family):
-    monkeypatch.setattr("steerworld.models.hub.adapters._frozen_type", lambda: torch.bfloat16)
+    monkeypatch.setattr("steerworld.models.hub.adapters.has_bf16", lambda: True)
     agent = sw.load_agent(cloned(shutil.copytree(tiny(family), tmp_path / "base"), tmp_path / "run", lora_rank=2))
     backbone = agent._model.backbone
     assert backbone.model.dtype == torch.bfloat16 and {w.dtype for w in backbone.parameters()} == {torch.float32}
@@ -164,7 +164,7 @@ def test_over_a_bfloat16_base_as_on_a_gpu_an_adapter_keeps_32_bits(tiny, tmp_pat
     [episode] = run(Doors(), agent, "0")
     example = next_token_example(agent._windows(episode)[0])
     sampled = [logprob for step in episode.steps for logprob in step.action.logprobs]
-    assert picked(backbone([example.layout]), [example]).tolist() == pytest.approx(sampled, abs=0.15)
+    assert target_logprobs(backbone, [example]).tolist() == pytest.approx(sampled, abs=0.15)
 
 
 def test_a_folder_written_anew_is_read_anew(tiny, tmp_path):

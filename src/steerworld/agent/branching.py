@@ -147,7 +147,7 @@ def play_trees(
                 reservoir.offer(run, policy)
         return actions
 
-    chains = play_out(env, decide, runs, name=policy.name, max_steps=max_steps, batch=len(runs))
+    chains = play_out(env, decide, runs, name=policy.name, max_steps=max_steps, batch=len(runs) or 1)
     played = [Played(chain, views[run], []) for run, chain in zip(runs, chains, strict=True)]
     marks = [(one, n, r.mark) for one, run in zip(played, runs, strict=True) for n, r in enumerate(kept[run]) if r.mark]
     # A reward by replay may have cut the chain short of its mark.

@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from steerworld.agent.policy import Policy
-from steerworld.agent.scripts import PolicyConfig
+from steerworld.agent.scripts import PolicyConfig, script_for
 from steerworld.core.calls import SERVICES, TOOLS
 from steerworld.core.directives import ERRORS
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.records import require_range
+from steerworld.core.seeds import digest_of
 from steerworld.core.types import Action, Episode, Json
 from steerworld.data.episodes import EpisodeSource, gather_episodes
 from steerworld.models.prompts import spec_parts
 from steerworld.models.store import new_model, require_apart
 from steerworld.training.run import Run, check_free
-from steerworld.training.supervised import SupervisedSettings, fit, next_token_example
+from steerworld.training.supervised import Feed, Shard, SupervisedSettings, fit, next_token_example
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,21 +83,16 @@ def clone_agent(
         list_actions=settings.list_actions,
         show_tools=settings.show_tools,
     )
-    script = Policy(model, config)._script
+    script = script_for(model.tokenizer, config)
     lengths = [len(script.answer(log.task.spec, step.action)) for log in logs for step in log.steps]
     if not settings.thinking:  # A model's own thinking may be far longer than any in the logs.
         config = replace(config, max_tokens=min(2 * max(lengths), settings.max_tokens))
     policy = Policy(model, config)
     windows = [window for log in logs for window in policy._windows(log)]
-    run = Run(folder, "agent clone", settings)
-    summary = fit(
-        model.backbone,
-        windows,
-        lambda window, _: next_token_example(window),
-        settings,
-        run=run,
-        label="Cloning the agent",
-        save=policy._save,
-    )
-    cut = sum(length > config.max_tokens for length in lengths)
-    return run.finish({"episodes": len(logs), "actions": len(lengths), "cut_actions": cut} | summary, policy._save)
+    shard = Shard(windows, [1.0] * len(windows), lambda window, _: next_token_example(window))
+    basis = {"episodes_digest": digest_of([digest_of(window) for window in windows])}
+    with Run(folder, "agent clone", settings, basis=basis, overwrite=overwrite) as run:
+        feed = Feed(lambda _: shard, 1, settings.seed)
+        summary = fit(model.backbone, feed, settings, run=run, label="Cloning the agent", save=policy._save)
+        cut = sum(length > config.max_tokens for length in lengths)
+        return run.finish({"episodes": len(logs), "actions": len(lengths), "cut_actions": cut} | summary, policy._save)

@@ -15,7 +15,7 @@ from steerworld.core.files import PathLike
 from steerworld.models.layout import Layout
 from steerworld.models.packing import Packing, passes
 from steerworld.models.store import HEAD, Model, load_model, save_model
-from steerworld.models.uses import Tuning
+from steerworld.models.uses import WHOLE, Tuning
 from steerworld.models.windows import Tokens
 from steerworld.training.run import CRITIC
 
@@ -29,12 +29,12 @@ class Critic:
             nn.init.zeros_(weight)
 
     @classmethod
-    def beside(cls, policy: Policy, source: PathLike | None, checkpointing: bool = False) -> "Critic | None":
+    def beside(cls, policy: Policy, source: PathLike | None, tuning: Tuning = WHOLE) -> "Critic | None":
         """The critic that was saved with the policy in the run or checkpoint folder `source`, if there is one."""
         folder = Path(source or "").expanduser() / CRITIC
         if source is None or not folder.is_dir():
             return None
-        model, _ = load_model(folder, "critic", PolicyConfig, Tuning(checkpointing=checkpointing))
+        model, _ = load_model(folder, "critic", PolicyConfig, tuning.as_stored)
         critic = cls(model, policy._config)
         try:
             critic.head.load_state_dict(load_file(folder / HEAD))

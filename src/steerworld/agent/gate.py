@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from steerworld.training.state import State
+
 BINS = 3
 _QUANTILES = (0.5, 0.8)
 _FEWEST_PAIRS, _SHRINKAGE, _FULL_GAIN = 20, 40, 0.05
@@ -54,3 +56,9 @@ class Gate:
         while len(self._window) > self._iterations and sum(map(len, self._window[1:])) >= self._pairs:
             del self._window[0]
         return [Evidence(len(some), statistics.fmean(some or [0.0])) for some in gains]
+
+    def state(self) -> State:
+        return {"window": self._window}
+
+    def restore(self, state: State) -> None:
+        self._window = [[Pair(*pair) for pair in some] for some in state["window"]]

@@ -9,9 +9,9 @@ Departures from the original (Shao et al., 2024):
 """
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -28,12 +28,14 @@ from steerworld.core.records import require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.models.backbone import Backbone
-from steerworld.models.generation import Allowed, restricted, tempered
+from steerworld.models.generation import Allowed
 from steerworld.models.uses import LoraSettings
+from steerworld.training import team
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
 from steerworld.training.run import Run
-from steerworld.training.supervised import Example, next_token_example, picked
+from steerworld.training.state import State, Trainer, restore_all, states_of
+from steerworld.training.supervised import Example, chunked, next_token_example, target_logprobs
 
 _PASS_TOKENS = 3072
 
@@ -118,9 +120,8 @@ def make_rows(policy: Policy, group: Sequence[Episode], settings: GrpoSettings) 
 
 
 def action_logprobs(backbone: Backbone, rows: Sequence[Row], temperature: float) -> Tensor:
-    examples = [row.example for row in rows]
-    logprobs = backbone([example.layout for example in examples])
-    return picked(tempered(restricted(logprobs, [one for row in rows for one in row.allowed]), temperature), examples)
+    allowed = [one for row in rows for one in row.allowed]
+    return target_logprobs(backbone, [row.example for row in rows], temperature, allowed)
 
 
 def grpo_loss(
@@ -139,74 +140,101 @@ def grpo_loss(
     return (loss * weights).sum(), sum(row.weight * row.example.count for row in rows)
 
 
-def _passes(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """Cuts a minibatch into passes that bound the memory. The gradient is the same."""
-    chunk: list[Row] = []
-    for row in rows:
-        chunk.append(row)
-        if sum(len(row.example.layout) for row in chunk) >= _PASS_TOKENS:
-            yield chunk
-            chunk = []
-    if chunk:
-        yield chunk
+class Interlude(Trainer, Protocol):
+    """Work that is done between iterations."""
+
+    def before_iteration(self, iteration: int, policy: Policy) -> None: ...
 
 
-def train_grpo(
-    env: Environment,
-    start: Policy,
-    task_ids: Sequence[str],
-    settings: GrpoSettings,
-    run: Run,
-    before_iteration: Callable[[int, Policy], None] | None = None,
-) -> dict[str, Json]:
-    """Trains `start`'s weights in place, and returns the totals over all its episodes."""
-    policy = Policy(start._model, start._config, settings.temperature)
-    backbone = policy._model.backbone
-    reference = backbone.copy() if settings.kl else None
-    optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
-    curriculum = Curriculum(task_ids, settings.tasks, settings.revisit, settings.seed)
-    total, watch, updates, all_skipped = Tally(), RejectionWatch(), 0, 0
-    with progress("GRPO, simulated" if env.simulated else "GRPO, real") as update, flushed_denormals():
-        for iteration in range(settings.iterations):
-            if before_iteration:
-                before_iteration(iteration, policy)
-            # Directives are drawn for a whole group, or an advantage would mostly be luck.
-            drawn = enumerate(map(env.task, curriculum.draw()))
-            tasks = [env._drawn(task, derive_seed(settings.seed, iteration, slot)) for slot, task in drawn]
-            require_rewards(env, tasks)
-            jobs = [
-                (task, derive_seed(settings.seed, iteration, slot, task.id, member))
-                for slot, task in enumerate(tasks)
-                for member in range(settings.group)
-            ]
-            played = run_episodes(
-                env, policy, jobs, max_steps=settings.max_steps, batch=len(jobs), keep_actions=policy._uses_actions
-            )
-            episodes = list(map(total.add, played))
-            tally = Tally(episodes)
-            require(tally.scored > 0, f"Every episode of an iteration errored ({episodes[0].error}); mend that first.")
+class Grpo:
+    """Trains `start`'s weights in place."""
 
-            rows, skipped = list[Row](), 0
-            for first in range(0, len(episodes), settings.group):
-                group = episodes[first : first + settings.group]
-                rows += (taught := make_rows(policy, group, settings))
-                skipped += not taught
-                if len({episode.reward for episode in group if episode.outcome != "errored"}) > 1:
-                    curriculum.note_varied(group[0].task.id)
-            keyed_random("rows", settings.seed, iteration).shuffle(rows)
-            for minibatch in filter(None, (rows[i :: settings.minibatches] for i in range(settings.minibatches))):
-                count = sum(row.weight * row.example.count for row in minibatch)
-                for chunk in _passes(minibatch):
-                    (grpo_loss(backbone, reference, chunk, settings)[0] / count).backward()
-                optimiser.step(min(1.0, 2 * (1 - iteration / settings.iterations)))
-                updates += 1
+    def __init__(
+        self,
+        env: Environment,
+        start: Policy,
+        task_ids: Sequence[str],
+        settings: GrpoSettings,
+        interlude: Interlude | None = None,
+    ) -> None:
+        self._env, self._settings, self._interlude = env, settings, interlude
+        self._policy = Policy(start._model, start._config, settings.temperature)
+        self._backbone = backbone = start._model.backbone
+        self._reference = backbone.copy() if settings.kl else None
+        self._optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
+        self._curriculum = Curriculum(task_ids, settings.tasks, settings.revisit, settings.seed)
+        self._total, self._watch = Tally(), RejectionWatch()
+        self._counts = {"iterations": 0, "updates": 0, "skipped_groups": 0}
+        self._parts: dict[str, Trainer | None] = {
+            "optimiser": self._optimiser,
+            "curriculum": self._curriculum,
+            "total": self._total,
+            "rejection": self._watch,
+            "interlude": interlude,
+        }
 
-            all_skipped += skipped
-            watch.add(tally, last=iteration + 1 == settings.iterations)
-            run.log(iteration=iteration + 1, rows=len(rows), skipped_groups=skipped, **tally.summary())
-            run.keep_samples(episodes[:: settings.group])
-            run.checkpoint(policy._save)
-            rejected = f", rejected {tally.share('rejected'):.0%}" if env.simulated else ""
-            update((iteration + 1) / settings.iterations, f"success {tally.share('success'):.0%}{rejected}")
-    counts = {"iterations": settings.iterations, "updates": updates, "skipped_groups": all_skipped}
-    return counts | total.summary() | {"warnings": list(watch.warnings.values())}
+    def state(self) -> State:
+        return {"counts": self._counts} | states_of(self._parts)
+
+    def restore(self, state: State) -> None:
+        self._counts.update(state["counts"])
+        restore_all(self._parts, state)
+
+    def _play(self, iteration: int) -> list[Episode]:
+        env, settings, policy = self._env, self._settings, self._policy
+        # Directives are drawn for a whole group, or an advantage would mostly be luck.
+        drawn = enumerate(map(env.task, self._curriculum.draw()))
+        tasks = [env._drawn(task, derive_seed(settings.seed, iteration, slot)) for slot, task in drawn]
+        require_rewards(env, tasks)
+        jobs = [
+            (task, derive_seed(settings.seed, iteration, slot, task.id, member))
+            for slot, task in enumerate(tasks)
+            for member in range(settings.group)
+        ]
+        own, keep = team.share(jobs), policy._uses_actions
+        played = run_episodes(env, policy, own, max_steps=settings.max_steps, batch=len(jobs), keep_actions=keep)
+        return team.joined(list(played), Episode)
+
+    def _rows(self, episodes: Sequence[Episode]) -> tuple[list[Row], int]:
+        """Also how many groups were skipped."""
+        rows, skipped = list[Row](), 0
+        for first in range(0, len(episodes), self._settings.group):
+            group = episodes[first : first + self._settings.group]
+            rows += (taught := make_rows(self._policy, group, self._settings))
+            skipped += not taught
+            if len({episode.reward for episode in group if episode.outcome != "errored"}) > 1:
+                self._curriculum.note_varied(group[0].task.id)
+        return rows, skipped
+
+    def _update(self, iteration: int, rows: list[Row]) -> None:
+        settings = self._settings
+        keyed_random("rows", settings.seed, iteration).shuffle(rows)
+        for minibatch in filter(None, (rows[i :: settings.minibatches] for i in range(settings.minibatches))):
+            count = sum(row.weight * row.example.count for row in minibatch)
+            for chunk in chunked(team.share(minibatch), lambda row: len(row.example.layout), _PASS_TOKENS):
+                (grpo_loss(self._backbone, self._reference, chunk, settings)[0] / count).backward()
+            self._optimiser.step(min(1.0, 2 * (1 - iteration / settings.iterations)))
+            self._counts["updates"] += 1
+
+    def train(self, run: Run) -> dict[str, Json]:
+        """Returns the totals over all its episodes."""
+        env, settings, counts = self._env, self._settings, self._counts
+        run.keep(self, self._policy._save)
+        with progress("GRPO, simulated" if env.simulated else "GRPO, real") as update, flushed_denormals():
+            for iteration in range(counts["iterations"], settings.iterations):
+                if self._interlude:
+                    self._interlude.before_iteration(iteration, self._policy)
+                episodes = list(map(self._total.add, self._play(iteration)))
+                tally, cause = Tally(episodes), episodes[0].error
+                require(tally.scored > 0, f"Every episode of an iteration errored ({cause}); mend that first.")
+                rows, skipped = self._rows(episodes)
+                self._update(iteration, rows)
+
+                counts.update(iterations=iteration + 1, skipped_groups=counts["skipped_groups"] + skipped)
+                self._watch.add(tally, last=iteration + 1 == settings.iterations)
+                run.log(iteration=iteration + 1, rows=len(rows), skipped_groups=skipped, **tally.summary())
+                run.keep_samples(episodes[:: settings.group])
+                run.checkpoint()
+                rejected = f", rejected {tally.share('rejected'):.0%}" if env.simulated else ""
+                update((iteration + 1) / settings.iterations, f"success {tally.share('success'):.0%}{rejected}")
+        return counts | self._total.summary() | {"warnings": list(self._watch.warnings.values())}

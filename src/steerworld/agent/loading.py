@@ -38,6 +38,11 @@ class AgentSettings:
         return replace(config, **{name: value for name, value in given.items() if value is not None})
 
 
+def default_context(settings: AgentSettings) -> int:
+    """That of a pretrained model that is given these settings."""
+    return settings.context or _CONTEXT + _THINKING_TOKENS * bool(settings.thinking)
+
+
 def open_policy(
     path: PathLike, settings: AgentSettings, temperature: float = 0.0, *, tuning: Tuning | None = None, seed: int = 0
 ) -> Policy:

@@ -7,22 +7,21 @@ from itertools import groupby
 from pathlib import Path
 from random import Random
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-
 from steerworld.agent.branching import Branch, Played
 from steerworld.agent.policy import Policy
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
-from steerworld.core.records import check_types, require_range
-from steerworld.core.types import Turn
+from steerworld.core.records import check_types, from_plain, require_range, to_plain
+from steerworld.core.types import Json, Spec, Turn
+from steerworld.models.generation import chosen_logprobs
 from steerworld.models.packing import PASS_TOKENS, Packing, passes
 from steerworld.models.store import load_model, stored_in
 from steerworld.models.uses import Tuning, is_endpoint, require_suited
 from steerworld.models.windows import Window
+from steerworld.training import team
 from steerworld.training.optimiser import Optimiser, default_rate
-from steerworld.training.supervised import Example, cross_entropy
+from steerworld.training.state import State
+from steerworld.training.supervised import backward, chunked, tokens_in
 from steerworld.world.model import WorldModel
 from steerworld.world.rendering import Objective, WorldConfig
 from steerworld.world.train import Log, WorldSettings, example_maker, new_world, seen_domain, weigh_windows
@@ -65,6 +64,18 @@ def executed(played: Sequence[Played]) -> list[Log]:
     ]
 
 
+def log_state(log: Log) -> Json:
+    """One of `executed`'s, for a checkpoint."""
+    turns = [[turn.action, turn.observation] for turn in log.turns]
+    return [to_plain(log.spec), log.opening, turns, log.outcome, log.domain, log.known]
+
+
+def restored_log(state: Json) -> Log:
+    spec, opening, turns, outcome, domain, known = state
+    turns = [Turn(action=action, observation=observation) for action, observation in turns]
+    return Log(from_plain(Spec, spec), opening, turns, 1.0, outcome, domain, known)
+
+
 class OnlineWorld:
     def __init__(
         self, source: PathLike | None, policy: Policy, settings: OnlineWorldSettings, tuning: Tuning, seed: int
@@ -76,9 +87,8 @@ class OnlineWorld:
         if source is None:
             self._model, config = policy._model.copy(), None
         else:
-            as_it_is = Tuning(checkpointing=tuning.checkpointing)
             self._model, config = load_model(
-                source, "world", WorldConfig, as_it_is if stored_in(source) else tuning, seed
+                source, "world", WorldConfig, tuning.as_stored if stored_in(source) else tuning, seed
             )
         backbone = self.backbone = self._model.backbone
         usual: Objective = "autoregressive" if backbone.convention.attention == "causal" else "diffusion"
@@ -102,6 +112,14 @@ class OnlineWorld:
         )
         self._optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 1.5e-3, 5e-6))
 
+    def state(self) -> State:
+        return {"optimiser": self._optimiser.state(), "config": self.world and to_plain(self.world._config)}
+
+    def restore(self, state: State) -> None:
+        self._optimiser.restore(state["optimiser"])
+        if state["config"]:
+            self.world = WorldModel(self._model, from_plain(WorldConfig, state["config"]))
+
     def learn(self, logs: Sequence[Log], rng: Random, *, endings: bool) -> float:
         """One epoch. Returns the mean loss."""
         if self.world is None:
@@ -114,23 +132,19 @@ class OnlineWorld:
             self.world = WorldModel(self._model, replace(self.world._config, endings=True))
         packs = self.world._config.objective == "autoregressive" and not self.world._config.relabel_rate
         losses = []
-        for total, count in (self._packed if packs else self._separate)(self.world, logs, rng):
-            (total / count).backward()
+        for loss in (self._packed if packs else self._separate)(self.world, logs, rng):
             self._optimiser.step()
-            losses.append(total.item() / count)
+            losses.append(loss)
         return statistics.fmean(losses)
 
-    def _separate(self, world: WorldModel, logs: Sequence[Log], rng: Random) -> Iterator[tuple[Tensor, int]]:
-        """The summed loss of each batch, and its count."""
+    def _separate(self, world: WorldModel, logs: Sequence[Log], rng: Random) -> Iterator[float]:
+        """Adds each batch's gradient, and yields its loss."""
         windows = [window for window, _ in weigh_windows(world, logs)]
-        make, batch = example_maker(world, windows), list[Example]()
-        for number, window in enumerate(rng.sample(windows, len(windows)), 1):
-            batch.append(make(window, rng))
-            if sum(len(example.layout) for example in batch) >= PASS_TOKENS or number == len(windows):
-                yield cross_entropy(self.backbone, batch)
-                batch = []
+        make = example_maker(world, windows)
+        for batch in chunked((make(one, rng) for one in rng.sample(windows, len(windows))), tokens_in, PASS_TOKENS):
+            yield backward(self.backbone, batch, PASS_TOKENS)
 
-    def _packed(self, world: WorldModel, logs: Sequence[Log], rng: Random) -> Iterator[tuple[Tensor, int]]:
+    def _packed(self, world: WorldModel, logs: Sequence[Log], rng: Random) -> Iterator[float]:
         """`_separate`, with a branch computed over the prefix of its chain."""
         trees = [[w for w, _ in weigh_windows(world, list(tree))] for _, tree in groupby(logs, lambda log: log.opening)]
 
@@ -139,9 +153,13 @@ class OnlineWorld:
                 packing.want(tuple(window.tokens[: stop - 1]), stop - start)
 
         for windows, packing in passes(rng.sample(trees, len(trees)), add):
-            targets = [t for w in windows for _, start, stop, _ in reversed(w.answers) for t in w.tokens[start:stop]]
-            logprobs = packing.run(self.backbone)
-            yield F.nll_loss(logprobs, torch.tensor(targets, device=logprobs.device), reduction="sum"), len(targets)
+            count, total = len(packing.rows), 0.0
+            for some, own in passes([team.share(windows)], add) if team.size() > 1 else [(windows, packing)]:
+                targets = [t for w in some for _, start, stop, _ in reversed(w.answers) for t in w.tokens[start:stop]]
+                loss = -chosen_logprobs(self.backbone, own.layouts, targets, rows=own.rows).sum()
+                (loss / count).backward()
+                total += loss.item()
+            yield team.total(total) / count
 
     def save(self, folder: Path) -> None:
         if self.world:

@@ -7,34 +7,35 @@ Departures from the WM-PPO paper's baseline (arXiv 2611.12200), which `recipes/w
 - The learning rates fall to zero over the second half.
 """
 
-import itertools
 import statistics
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from steerworld.agent.branching import Played, play_trees
+from steerworld.agent.branching import Branch, Played, play_trees
 from steerworld.agent.critic import Critic
+from steerworld.agent.curriculum import Curriculum
 from steerworld.agent.policy import Policy
 from steerworld.agent.rejection import RejectionWatch
-from steerworld.agent.rollout import MAX_STEPS, shuffled_forever
+from steerworld.agent.rollout import MAX_STEPS
 from steerworld.agent.tally import Tally
 from steerworld.agent.trees import Tree, whiten
 from steerworld.agent.updates import PolicyLoss, critic_backward, minibatches, policy_backward
 from steerworld.checks.domains import require_rewards
 from steerworld.core.errors import require
-from steerworld.core.files import staged
 from steerworld.core.protocols import Environment
 from steerworld.core.records import require_range
 from steerworld.core.seeds import derive_seed, keyed_random
-from steerworld.core.types import Json
+from steerworld.core.types import Episode, Json
 from steerworld.models.uses import LoraSettings
+from steerworld.training import team
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
 from steerworld.training.run import CRITIC, Run
+from steerworld.training.state import State, Trainer, restore_all, states_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +93,7 @@ def policy_optimiser(policy: Policy, settings: PpoSettings) -> Optimiser:
     return Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
 
 
-class Adviser(ABC):
+class Adviser(Trainer):
     """What WM-PPO adds to an iteration."""
 
     @abstractmethod
@@ -107,13 +108,38 @@ class Ppo:
     """Trains the policy and the critic in place."""
 
     def __init__(
-        self, env: Environment, policy: Policy, critic: Critic, settings: PpoSettings, adviser: Adviser | None = None
+        self,
+        env: Environment,
+        policy: Policy,
+        critic: Critic,
+        task_ids: Sequence[str],
+        settings: PpoSettings,
+        adviser: Adviser | None = None,
     ) -> None:
         self._env, self._policy, self._critic, self._settings, self._adviser = env, policy, critic, settings, adviser
         self._policy_optimiser = policy_optimiser(policy, settings)
         rate = settings.critic_learning_rate or default_rate(critic.model.backbone, 1.5e-3, 5e-6)
         self._critic_optimiser = Optimiser(critic.model.backbone, rate, critic.head)
-        self.rewards_varied = False
+        self._curriculum = Curriculum(task_ids, settings.tasks, 0.0, settings.seed)
+        self._total, self._watch, self._counts = Tally(), RejectionWatch(), Counter[str]()
+        self._iteration, self.rewards_varied = 0, False
+        self._parts: dict[str, Trainer | None] = {
+            "policy": self._policy_optimiser,
+            "critic": self._critic_optimiser,
+            "curriculum": self._curriculum,
+            "total": self._total,
+            "rejection": self._watch,
+            "adviser": adviser,
+        }
+
+    def state(self) -> State:
+        own = {"iteration": self._iteration, "counts": self._counts, "rewards_varied": self.rewards_varied}
+        return own | states_of(self._parts)
+
+    def restore(self, state: State) -> None:
+        self._iteration, self.rewards_varied = state["iteration"], state["rewards_varied"]
+        self._counts.update(state["counts"])
+        restore_all(self._parts, state)
 
     def save_others(self, folder: Path) -> None:
         self._critic.save(folder / CRITIC)
@@ -121,23 +147,24 @@ class Ppo:
             self._adviser.save(folder)
 
     def _save_all(self, folder: Path) -> None:
-        with staged(folder) as temporary:
-            self._policy._save(temporary)
-            self.save_others(temporary)
+        self._policy._save(folder)
+        self.save_others(folder)
 
     def _play(self, iteration: int, task_ids: Sequence[str]) -> tuple[list[Played], dict[str, Json]]:
         settings, tasks = self._settings, [self._env.task(task_id) for task_id in task_ids]
         require_rewards(self._env, tasks)
         warming = iteration < settings.warm_up
-        return play_trees(
+        jobs = [(task, derive_seed(settings.seed, iteration, slot, task.id)) for slot, task in enumerate(tasks)]
+        own, costs = play_trees(
             self._env,
             self._policy,
-            [(task, derive_seed(settings.seed, iteration, slot, task.id)) for slot, task in enumerate(tasks)],
+            team.share(jobs),
             branches=0 if warming else settings.branches,
             tries=settings.branch_tries,
             max_steps=settings.max_steps,
             keep_views=self._adviser is not None and not warming,
         )
+        return _with_the_others(own), team.totals(costs)
 
     def _grow(self, played: Sequence[Played]) -> list[Tree]:
         """The trees, with the critic's values and the whitened advantages."""
@@ -146,7 +173,7 @@ class Ppo:
         states = [node for tree in trees for node in tree.states]
         for node in states:
             node.prompt = self._policy._script.prompt(node.view)
-        values = self._critic.values([node.prompt for node in tree.states] for tree in trees)
+        values = team.joined(self._critic.values([node.prompt for node in tree.states] for tree in team.share(trees)))
         for node, value in zip(states, values, strict=True):
             node.value = value
         for tree in trees:
@@ -173,15 +200,22 @@ class Ppo:
             "explained_variance": 1 - error / spread if spread else None,
         }
 
-    def train(self, task_ids: Sequence[str], run: Run | None) -> dict[str, Json]:
+    @property
+    def _done(self) -> float:
+        budget, steps = self._settings.step_budget, self._total.real_steps + self._total.simulated_steps
+        return min(1.0, steps / budget if budget else self._iteration / self._settings.iterations)
+
+    def train(self, run: Run | None) -> dict[str, Json]:
         """Returns the totals. Success is the chains', since a branch is made to differ from what the policy chose."""
-        settings, order = self._settings, shuffled_forever(task_ids, self._settings.seed)
-        total, counts, watch, done = Tally(), Counter[str](), RejectionWatch(), 0.0
+        settings = self._settings
+        if run:
+            run.keep(self, self._save_all)
         with progress("WM-PPO" if self._adviser else "PPO") as update, flushed_denormals():
-            for iteration in itertools.count():
-                played, costs = self._play(iteration, list(itertools.islice(order, settings.tasks)))
+            while (done := self._done) < 1:
+                iteration = self._iteration
+                played, costs = self._play(iteration, self._curriculum.draw())
                 tally = _count(played, Tally())
-                _count(played, total)
+                _count(played, self._total)
                 cause = played[0].chain.error or "they ended at the reset"
                 played = _usable(played)
                 require(bool(played), f"No episode of an iteration could be played ({cause}); mend that first.")
@@ -190,22 +224,28 @@ class Ppo:
                 scale = min(1.0, (1 - done) / settings.cool_down) if settings.cool_down else 1.0
                 learned = self._update(iteration, trees, scale)
 
-                counts.update(costs | {"updates": learned["updates"]})
+                self._iteration += 1
+                self._counts.update(costs | {"updates": learned["updates"]})
                 self.rewards_varied |= len({value for tree in trees for value in tree.root.returns}) > 1
-                budget = settings.step_budget
-                steps = total.real_steps + total.simulated_steps
-                done = min(1.0, steps / budget if budget else (iteration + 1) / settings.iterations)
-                watch.add(tally, last=done == 1)
+                self._watch.add(tally, last=self._done == 1)
                 if run:
-                    run.log(iteration=iteration + 1, **tally.summary(), **costs, **learned, **advised)
+                    run.log(iteration=self._iteration, **tally.summary(), **costs, **learned, **advised)
                     run.keep_samples(one.chain for one in played)
-                    run.checkpoint(self._save_all)
-                update(done, f"success {tally.share('success'):.0%}")
-                if done == 1:
-                    break
-        return (
-            {"iterations": iteration + 1} | total.summary() | dict(counts) | {"warnings": list(watch.warnings.values())}
-        )
+                    run.checkpoint()
+                update(self._done, f"success {tally.share('success'):.0%}")
+        warned = {"warnings": list(self._watch.warnings.values())}
+        return {"iterations": self._iteration} | self._total.summary() | dict(self._counts) | warned
+
+
+def _with_the_others(own: list[Played]) -> list[Played]:
+    """Every process's trees. Only this one's have their views."""
+    forks = team.gather([[branch.fork for branch in one.branches] for one in own])
+    episodes = iter(team.joined([e for one in own for e in (one.chain, *(b.episode for b in one.branches))], Episode))
+    return [
+        Played(next(episodes), own[n].views if rank == team.rank() else [], [Branch(next(episodes), at) for at in some])
+        for rank, trees in enumerate(forks)
+        for n, some in enumerate(trees)
+    ]
 
 
 def _count(played: Sequence[Played], tally: Tally) -> Tally:

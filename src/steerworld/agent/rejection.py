@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 
 from steerworld.agent.tally import Tally
+from steerworld.training.state import State
 
 HIGH = 0.10
 _RISE, _DEVIATIONS, _WINDOW = 0.03, 3.0, 400
@@ -39,6 +40,12 @@ class RejectionWatch:
         chance = _DEVIATIONS * math.sqrt(pooled * (1 - pooled) * (1 / old_total + 1 / new_total))
         if apart and latest - first > max(_RISE, chance):
             self._warn("rising", f"Rejection is rising: from {first:.0%} of episodes at the start to {latest:.0%}")
+
+    def state(self) -> State:
+        return {"iterations": self._iterations, "warnings": self.warnings}
+
+    def restore(self, state: State) -> None:
+        self._iterations, self.warnings = [(some, of) for some, of in state["iterations"]], state["warnings"]
 
     def _warn(self, kind: str, finding: str) -> None:
         if kind not in self.warnings:

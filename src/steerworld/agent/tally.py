@@ -6,6 +6,7 @@ from typing import get_args
 
 from steerworld.checks.domains import is_customers
 from steerworld.core.types import Episode, Json, Status
+from steerworld.training.state import State
 
 
 def _by_status(counts: Counter[str]) -> dict[str, int]:
@@ -47,6 +48,15 @@ class Tally:
             self._replayed += review.replayed
             for verdict in review.verdicts:
                 self._checks[verdict.check][verdict.result] += 1
+
+    def state(self) -> State:
+        return {name.lstrip("_"): value for name, value in vars(self).items()}
+
+    def restore(self, state: State) -> None:
+        for name in list(vars(self)):
+            value = state[name.lstrip("_")]
+            setattr(self, name, Counter(value) if isinstance(value, dict) else value)
+        self._checks = defaultdict(Counter, {name: Counter(counts) for name, counts in state["checks"].items()})
 
     @property
     def scored(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,9 +12,11 @@ from steerworld.agent.critic import Critic
 from steerworld.agent.grpo import clipped_loss
 from steerworld.agent.policy import Policy
 from steerworld.agent.trees import Node, Response, Tree
-from steerworld.models.generation import restricted, tempered
+from steerworld.models.generation import chosen_logprobs
 from steerworld.models.packing import Packing, passes
+from steerworld.training import team
 
+T = TypeVar("T")
 Minibatch = list[list[Node]]
 """States, by tree."""
 
@@ -43,6 +45,12 @@ def minibatches(trees: Sequence[Tree], size: int, rng: Random, *, mix: bool) -> 
         yield [[trees[t].states[s] for _, s in some] for t, some in groupby(chosen, key=lambda state: state[0])]
 
 
+def _own(trees: Sequence[Sequence[T]]) -> list[list[T]]:
+    """This process's stretch of the trees' items, still by tree."""
+    items = team.share([(number, item) for number, tree in enumerate(trees) for item in tree])
+    return [[item for _, item in some] for _, some in groupby(items, key=lambda pair: pair[0])]
+
+
 def real_and_advised(node: Node) -> list[Response]:
     return [*(Response(child.step.action, child.advantage) for child in node.children.values()), *node.advice]
 
@@ -58,18 +66,19 @@ def policy_backward(
 
     lengths = [len(row.action.tokens) for tree in minibatch for node in tree for row in rows_of(node)]
     count, total = len(lengths) if how.by_action else sum(lengths), 0.0
-    for nodes, packing in passes(minibatch, add):
+    for nodes, packing in passes(_own(minibatch), add):
         rows = [(node.view, row.action, row.advantage * how.weight(row)) for node in nodes for row in rows_of(node)]
         allowed = [one for view, action, _ in rows for one in policy._allowed(view.spec, action, view.actions)]
-        every = tempered(restricted(packing.run(policy._model.backbone), allowed), policy._temperature)
-        tokens = torch.tensor([token for _, action, _ in rows for token in action.tokens], device=every.device)
-        logprobs = every.gather(1, tokens[:, None])[:, 0]
+        tokens, backbone = [token for _, action, _ in rows for token in action.tokens], policy._model.backbone
+        logprobs = chosen_logprobs(
+            backbone, packing.layouts, tokens, rows=packing.rows, temperature=policy._temperature, allowed=allowed
+        )
         sampled = logprobs.new_tensor([logprob for _, action, _ in rows for logprob in action.logprobs])
         advantages = logprobs.new_tensor([advantage for _, action, advantage in rows for _ in action.tokens])
         loss = clipped_loss(logprobs, sampled, advantages, how.clip_below, how.clip_above).sum() / count
         loss.backward()
         total += loss.item()
-    return total
+    return team.total(total)
 
 
 def sibling_loss(values: Tensor, targets: Tensor, families: Tensor) -> Tensor:
@@ -93,7 +102,7 @@ def critic_backward(critic: Critic, minibatch: Minibatch, sibling_weight: float)
 
     trees = [[family for node in tree for family in _families(node)] for tree in minibatch]
     count, total = sum(len(family) for tree in trees for family in tree), 0.0
-    for families, packing in passes(trees, add):
+    for families, packing in passes(_own(trees), add):
         nodes, values = [node for family in families for node in family], packing.run(critic)
         targets = values.new_tensor([node.target for node in nodes])
         numbers = torch.tensor([n for n, family in enumerate(families) for _ in family], device=values.device)
@@ -102,4 +111,4 @@ def critic_backward(critic: Critic, minibatch: Minibatch, sibling_weight: float)
         loss = (terms + weights * (values - anchors) ** 2).sum() / count
         loss.backward()
         total += loss.item()
-    return total
+    return team.total(total)

@@ -19,14 +19,16 @@ from steerworld.agent.branching import Played
 from steerworld.agent.critic import Critic
 from steerworld.agent.gate import BINS, Gate, Pair, bin_of, margin_cuts, score_pair
 from steerworld.agent.lookahead import Decision, LookaheadSettings, look_ahead
-from steerworld.agent.online_world import WORLD, OnlineWorld, OnlineWorldSettings, executed
+from steerworld.agent.online_world import WORLD, OnlineWorld, OnlineWorldSettings, executed, log_state, restored_log
 from steerworld.agent.policy import Policy
 from steerworld.agent.ppo import Adviser, PpoSettings
 from steerworld.agent.trees import Node, Response, Tree
 from steerworld.core.errors import require
-from steerworld.core.records import require_range
+from steerworld.core.records import from_plain, require_range, to_plain
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Action, Json
+from steerworld.training import team
+from steerworld.training.state import State, restore_all, states_of
 from steerworld.world.train import Log
 
 
@@ -91,6 +93,15 @@ class WmPpo(Adviser):
     def save(self, folder: Path) -> None:
         self._world.save(folder / WORLD)
 
+    def state(self) -> State:
+        own = {"weights": self._weights, "points": self._points, "unlearned": [*map(log_state, self._unlearned)]}
+        return own | states_of({"gate": self._gate, "world": self._world})
+
+    def restore(self, state: State) -> None:
+        self._weights, self._points = state["weights"], state["points"]
+        self._unlearned = [*map(restored_log, state["unlearned"])]
+        restore_all({"gate": self._gate, "world": self._world}, state)
+
     def summary(self) -> dict[str, Json]:
         means = [statistics.fmean(column) for column in zip(*self._weights, strict=True)]
         return {
@@ -137,8 +148,12 @@ class WmPpo(Adviser):
         return found
 
     def _advise(self, played: Sequence[Played], trees: Sequence[Tree]) -> dict[str, Json]:
+        """A process looks ahead in the trees that it played, since it has their caches."""
         settings, world = self._settings, self._world.world
         assert world is not None
+        nodes = [node for tree in trees for node in tree.paths[0]]
+        trees = [tree for tree, one in zip(trees, played, strict=True) if one.views]
+        played = [one for one in played if one.views]
         chains = self._decisions(played)
         comparisons = [c for parts in zip(played, chains, strict=True) for c in self._comparisons(*parts)]
         look_ahead(self._policy, self._critic, world, chains, settings.lookahead, settings.max_steps)
@@ -148,14 +163,14 @@ class WmPpo(Adviser):
             for node, decision in zip(tree.paths[0], chain, strict=False)
             if (margin := decision.margin) is not None
         ]
-        cuts = margin_cuts(margin for _, _, margin in points)
+        cuts = margin_cuts(team.joined([margin for _, _, margin in points]))
         pairs = [
             score_pair(ours - theirs, return_gap, cuts)
             for decision, other, return_gap in comparisons
             if (ours := decision.value(decision.responses[0])) is not None
             and (theirs := decision.value(other)) is not None
         ]
-        evidence = self._gate.advance(pairs)
+        evidence = self._gate.advance([Pair(*pair) for pair in team.joined(pairs)])
         weights = [one.weight for one in evidence] if settings.gate else [1.0] * BINS
         self._weights.append(weights)
         for node, decision, margin in points:
@@ -167,8 +182,9 @@ class WmPpo(Adviser):
             "gate_gains": [one.gain for one in evidence],
             "margin_cuts": cuts,
         }
-        rows = sum(len(node.advice) for node, _, _ in points)
-        return gate | {"decision_points": len(points), "advice_rows": rows} | _scores(played, chains, pairs)
+        counts = {"decision_points": len(points), "advice_rows": sum(len(node.advice) for node, _, _ in points)}
+        _hand_round(nodes)
+        return gate | team.totals(counts | _scores(played, chains, pairs))
 
     def _open_channels(self, node: Node, decision: Decision, margin: float, weight: float) -> None:
         settings, valued = self._settings, decision.valued
@@ -177,6 +193,20 @@ class WmPpo(Adviser):
         if margin > 0 and weight * settings.value_strength:
             target = settings.discount * statistics.fmean(value for _, value in valued)
             node.anchor = (target, weight * settings.value_strength)
+
+
+def _hand_round(nodes: Sequence[Node]) -> None:
+    """Gives every process the advice and anchors that any has set."""
+    if team.size() == 1:
+        return
+    own: list[Json] = [
+        [number, node.anchor, [[to_plain(row.action), *row[1:]] for row in node.advice]]
+        for number, node in enumerate(nodes)
+        if node.advice or node.anchor[1]
+    ]
+    for number, (target, weight), rows in team.joined(own):
+        nodes[number].anchor = target, weight
+        nodes[number].advice = [Response(from_plain(Action, action), *rest) for action, *rest in rows]
 
 
 def _scores(played: Sequence[Played], chains: Sequence[Sequence[Decision]], pairs: Sequence[Pair]) -> dict[str, Json]:

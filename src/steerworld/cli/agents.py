@@ -30,6 +30,8 @@ def agent_clone(
     config: o.Config = None,
     assignments: o.Assignments = None,
     track: o.Track = None,
+    dry_run: o.DryRun = False,
+    processes: o.Processes = None,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -45,8 +47,11 @@ def agent_clone(
         minutes=minutes,
         seed=seed,
     )
+    settings = choices.apply(sw.CloneSettings())
+    if o.is_dry(dry_run, processes, files):
+        return report(sw.estimate_memory(settings, processes=processes), as_json)
     with sw.tracking(*track or ()):
-        report(sw.clone_agent(files, out, choices.apply(sw.CloneSettings()), overwrite=overwrite), as_json)
+        report(sw.clone_agent(files, out, settings, overwrite=overwrite), as_json)
 
 
 def _require_own_keys(choices: o.Choices, algorithm: str) -> None:
@@ -94,6 +99,8 @@ def agent_train(
     config: o.Config = None,
     assignments: o.Assignments = None,
     track: o.Track = None,
+    dry_run: o.DryRun = False,
+    processes: o.Processes = None,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -122,6 +129,10 @@ def agent_train(
     require(iterations is None or "step_budget" not in choices, "step_budget replaces --iterations; give one of them.")
     refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
     how = choices.agent(thinking, list_actions, restrict_actions)
+    if o.is_dry(dry_run, processes):
+        source, settings = choices.without_world(env, inside), choices.apply(getattr(sw, _ALGORITHMS[algorithm])())
+        o.steered(source, steer, mix).task_ids(settings.split)
+        return report(sw.estimate_memory(settings, init=init, world=world, agent=how, processes=processes), as_json)
     with sw.tracking(*track or ()):
         summary = sw.train_agent(
             o.steered(choices.environment(env, inside, examples, spec, customer), steer, mix),

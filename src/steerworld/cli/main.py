@@ -196,6 +196,8 @@ def world_train(
     config: o.Config = None,
     assignments: o.Assignments = None,
     track: o.Track = None,
+    dry_run: o.DryRun = False,
+    processes: o.Processes = None,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -214,6 +216,8 @@ def world_train(
         seed=seed,
     )
     sources, settings = o.weighted(files, weights), choices.apply(sw.WorldSettings())
+    if o.is_dry(dry_run, processes, files):
+        return report(sw.estimate_memory(settings, processes=processes), as_json)
     with sw.tracking(*track or ()):
         report(sw.train_world(sources, out, settings, spec=spec, overwrite=overwrite), as_json)
 

@@ -1,6 +1,7 @@
 """The flags that commands share, and how a config file and flags become settings."""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -12,6 +13,7 @@ from steerworld.core.files import read_text
 from steerworld.core.protocols import Environment
 from steerworld.core.records import NoSettings, merge, updated
 from steerworld.core.types import Json
+from steerworld.data.episodes import usable_episodes
 
 T = TypeVar("T")
 MODEL = "a run folder, a Hugging Face name or folder, or an endpoint's URL"
@@ -65,6 +67,8 @@ ModelName = Annotated[str | None, Option("--model", metavar="NAME", help="compac
 Temperature = Annotated[float, Option(help="The agent's sampling temperature; 0 is greedy.")]
 Track = Annotated[list[str] | None, Option(metavar="NAME", help="Also log metrics to tensorboard or wandb.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished result.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check the settings and inputs, estimate the memory, and stop.")]
+Processes = Annotated[int | None, Option(metavar="N", help="With --dry-run: how many GPUs will share the run.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON on standard output.")]
 
 
@@ -92,6 +96,14 @@ def weighted(files: list[Path], weights: str | None) -> "list[steerworld.Source]
         raise SteerworldError(f"--weights {weights} is not a list of numbers; write it like 1,0.5.") from error
     require(len(numbers) == len(files), f"There are {len(files)} files and {len(numbers)} weights; give one each.")
     return [steerworld.Source(file, number) for file, number in zip(files, numbers, strict=True)]
+
+
+def is_dry(dry_run: bool, processes: int | None, files: Sequence[Path] = ()) -> bool:
+    """A dry run reads each file as far as its first episode."""
+    require(dry_run or processes is None, "--processes is for --dry-run; start several with torchrun.")
+    for file in files if dry_run else ():
+        next(usable_episodes(file))
+    return dry_run
 
 
 def steered(env: Environment, directives: list[str] | None, mix: Path | None) -> Environment:
@@ -142,6 +154,16 @@ class Choices:
         options = self._values.pop("env", {})
         require(isinstance(options, dict), "env holds the environment's options; write one as env.KEY=VALUE.")
         return steerworld.make_env(name, **options)
+
+    def without_world(self, name: str, world: str | None) -> Environment:
+        """`environment` for a dry run, which checks the world's settings and does not load it."""
+        if world is None:
+            return self.environment(name, None, None, None, None)
+        self.table("simulator", steerworld.SimulatorSettings())
+        self.table("decoding", steerworld.DecodeSettings())
+        for key in ("prompt", "customer"):
+            self.table(key, steerworld.PromptSettings())
+        return self.real(name)
 
     def environment(
         self, name: str, world: str | None, examples: list[Path] | None, spec: Path | None, customer: str | None

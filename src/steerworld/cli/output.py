@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Console
 from rich.table import Table
 
+from steerworld.core import launch
 from steerworld.core.types import Json
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -100,6 +101,8 @@ def _rows(summary: dict[str, Json]) -> Iterator[tuple[str, str]]:
 
 
 def report(summary: dict[str, Json], as_json: bool) -> None:
+    if launch.rank():
+        return
     if as_json:
         print_json(summary)
         return

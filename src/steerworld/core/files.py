@@ -1,13 +1,15 @@
 """Reading text as people save it, and writing so that a crash leaves nothing half-made."""
 
 import codecs
+import errno
 import gzip
 import io
 import json
 import os
+import re
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -89,23 +91,73 @@ def open_lines(path: Path) -> Iterator[Callable[[str], object]]:
         yield lambda line: file.write(line.encode() + b"\n")
 
 
+def cannot_write(what: object, error: OSError) -> SteerworldError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    remedy = "make room and run the same command again" if full else "choose another place"
+    return SteerworldError(f"Cannot write {what}: {error.strerror or error}; {remedy}.")
+
+
+def _aside(path: Path, kind: str) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.{kind}")
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        path.unlink()
+
+
+def _sync(paths: Iterable[Path]) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Not every file system can do it for a folder.
+                raise
+        finally:
+            os.close(descriptor)
+
+
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Yields a temporary path beside `path`, and moves the file or folder written there into place on success."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def staged(path: Path, *, durable: bool = False) -> Iterator[Path]:
+    """Yields a temporary path beside `path`, and moves the file or folder written there into place on success.
+
+    A `durable` one is on the disk before what it replaces is gone, so that a power cut leaves one of the two.
+    """
+    temporary = _aside(path, "partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        if temporary.is_dir() and path.is_dir():
-            retired = path.replace(temporary.with_suffix(".old"))
-            temporary.replace(path)
-            shutil.rmtree(retired)
-        else:
-            temporary.replace(path)
+        _sync([*temporary.rglob("*"), temporary] if durable else ())
+        retired = path.replace(_aside(path, "old")) if temporary.is_dir() and path.is_dir() else None
+        temporary.replace(path)
+        _sync([path.parent] if durable else ())
+        if retired:
+            _delete(retired.replace(temporary))
     except OSError as error:
-        raise SteerworldError(f"Cannot write {path}: {error.strerror or error}; choose another place.") from error
+        raise cannot_write(path, error) from error
+    except SteerworldError as error:
+        if str(temporary.name) in str(error) and isinstance(error.__cause__, OSError):  # It was staged within this one.
+            raise cannot_write(path, error.__cause__) from error.__cause__
+        raise
     finally:
-        if temporary.is_dir():
-            shutil.rmtree(temporary)
-        elif temporary.exists():
-            temporary.unlink()
+        _delete(temporary)
+
+
+def remove(path: Path) -> None:
+    """Removes a folder, if it is there, so that a crash leaves all of it or none."""
+    if path.exists():
+        _delete(path.replace(_aside(path, "partial")))
+
+
+def recover(folder: Path, *names: str) -> None:
+    """Clears up after a process that was killed while it staged those names. Only their one writer may."""
+    for path in list(folder.iterdir()):
+        found = re.fullmatch(r"\.(.+)\.\d+\.(partial|old)", path.name)
+        if found and found[1] in names:
+            if found[2] == "old" and not (folder / found[1]).exists():
+                path.replace(folder / found[1])
+            else:
+                _delete(path)

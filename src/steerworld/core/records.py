@@ -54,6 +54,16 @@ def merge(base: Json, changes: Json) -> Json:
     return changes
 
 
+def difference(before: Json, now: Json, where: str = "") -> str:
+    """The first key at which two records differ, in words, or nothing. A key that only one has is passed over."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        found = (difference(before[key], now[key], f"{where}.{key}" if where else key) for key in before if key in now)
+        return next(filter(None, found), "")
+    if where.endswith("digest"):
+        return "" if before == now else f"it had other {where.removesuffix('_digest').replace('_', ' ')}"
+    return "" if before == now else f"{where} was {before!r:.80} and is now {now!r:.80}"
+
+
 def check_types(settings: Any) -> None:
     """Holds settings made in Python to the same types and choices as those read from a file."""
     for name, hint in _hints(type(settings)).items():

@@ -42,10 +42,10 @@ def read_episodes(path: PathLike) -> Iterator[Episode]:
             require(len(line) <= MAX_LINE, f"{where} is past the limit of {MAX_LINE >> 20} MB; remove that line.")
             # Joining files leaves byte-order marks in the middle, and some editors end a file with Ctrl-Z.
             if text := line.strip().strip("\ufeff\x1a"):
-                yield _parse(text, where)
+                yield parse_episode(text, where)
 
 
-def _parse(line: str, where: str) -> Episode:
+def parse_episode(line: str, where: str) -> Episode:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -70,9 +70,16 @@ def stream_episodes(source: EpisodeSource) -> Iterator[Episode]:
         yield from [item] if isinstance(item, Episode) else read_episodes(item)
 
 
-def gather_episodes(source: EpisodeSource) -> list[Episode]:
-    """`stream_episodes`, without those that an outage ended."""
-    usable = [episode for episode in stream_episodes(source) if episode.outcome != "errored" and episode.steps]
+def usable_episodes(source: EpisodeSource) -> Iterator[Episode]:
+    """`stream_episodes`, without those that an outage ended. There must be some."""
+    found = False
+    for episode in stream_episodes(source):
+        if episode.outcome != "errored" and episode.steps:
+            found = True
+            yield episode
     where = f" in {source}" if isinstance(source, str | os.PathLike) else ""
-    require(bool(usable), f"There are no episodes with steps to use{where}; collect some with `steerworld collect`.")
-    return usable
+    require(found, f"There are no episodes with steps to use{where}; collect some with `steerworld collect`.")
+
+
+def gather_episodes(source: EpisodeSource) -> list[Episode]:
+    return list(usable_episodes(source))

@@ -1,10 +1,11 @@
 """Several sets of episodes as one body of training data."""
 
 import hashlib
+import itertools
 import json
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from steerworld.core.errors import require, unknown
 from steerworld.core.files import PathLike
 from steerworld.core.records import to_plain
 from steerworld.core.types import Episode, Json
-from steerworld.data.episodes import EpisodeSource, gather_episodes
+from steerworld.data.episodes import EpisodeSource, usable_episodes
+from steerworld.data.spool import Entry, Spool
 
 Weighted = tuple[Episode, float]
+SHARD_MEGABYTES = 64.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ Sources = PathLike | Source | Iterable[PathLike | Episode | Source]
 @dataclass(frozen=True, kw_only=True)
 class Mixture:
     kept: list[Weighted]
+    """All the episodes to train on, or the first shard of them if there is a `spool`."""
+    spool: Spool | None
+    digest: str
     held_out: dict[str, list[Episode]]
     duplicates: int
     files: list[Json]
@@ -51,30 +57,66 @@ def _as_sources(sources: Sources) -> list[Source]:
     return [*named, Source(loose)] if loose or not named else named
 
 
-def _fingerprint(episode: Episode) -> bytes:
-    """What a world would learn from the episode. Its id, its actor and the file that it came in do not count."""
+def _entry(episode: Episode, weight: float) -> Entry:
+    """Its key is of what a world would learn from it. Its id, its actor and the file that it came in do not count."""
     steps = [(step.action.text, step.observation) for step in episode.steps]
     text = json.dumps([to_plain(episode.task.spec), episode.task.opening, steps], sort_keys=True)
-    return hashlib.blake2b(text.encode(), digest_size=16).digest()
+    return Entry(hashlib.blake2b(text.encode(), digest_size=16).digest(), len(text), weight, episode)
 
 
-def mix(sources: Sources, hold_out: Sequence[str] = ()) -> Mixture:
-    """A duplicate is kept once, at its highest weight, and not at all if a held-out environment has it too."""
-    listed = _as_sources(sources)
-    weighted = [(episode, source.weight) for source in listed for episode in gather_episodes(source.episodes)]
-    environments = dict.fromkeys(episode.environment for episode, _ in weighted)
+class _Reading:
+    """One pass over the sources. It keeps up to a shard of each held-out environment's episodes."""
+
+    def __init__(self, sources: Sequence[Source], hold_out: Sequence[str], shard_size: float) -> None:
+        self._sources, self._room = sources, dict.fromkeys(hold_out, shard_size)
+        self.held_out: dict[str, list[Episode]] = {name: [] for name in hold_out}
+        self.environments: dict[str, None] = {}
+        self.count = self.size = 0
+        self.digest = hashlib.blake2b(digest_size=16)
+
+    def entries(self) -> Iterator[Entry]:
+        for source in self._sources:
+            for episode in usable_episodes(source.episodes):
+                name = episode.environment
+                entry = _entry(episode, math.inf if name in self._room else source.weight)
+                if self._room.get(name, 0) > 0:
+                    self.held_out[name].append(episode)
+                    self._room[name] -= entry.size
+                self.environments[name], self.count, self.size = None, self.count + 1, self.size + entry.size
+                self.digest.update(entry.key + repr(float(entry.weight)).encode())
+                yield entry
+
+
+def _taken(entries: list[Entry]) -> Iterator[Entry]:
+    while entries:
+        yield entries.pop()
+
+
+def mix(sources: Sources, hold_out: Sequence[str] = (), shard_megabytes: float = SHARD_MEGABYTES) -> Mixture:
+    """A duplicate is kept once, at its highest weight, and not at all if a held-out environment has it too.
+
+    Episodes with more text than a shard are streamed to a spool.
+    """
+    listed, shard_size, spool = _as_sources(sources), shard_megabytes * 2**20, None
+    reading, held = _Reading(listed, hold_out, shard_size), list[Entry]()
+    for entry in (entries := reading.entries()):
+        held.append(entry)
+        if reading.size > shard_size:
+            spool = Spool(itertools.chain(_taken(held), entries), shard_size)
     for name in hold_out:
-        if name not in environments:
-            raise unknown("environment to hold out", name, environments)
-    unique: dict[bytes, Weighted] = {}
-    for episode, weight in sorted(weighted, key=lambda pair: (pair[0].environment not in hold_out, -pair[1])):
-        unique.setdefault(_fingerprint(episode), (episode, weight))
-    kept = [pair for pair in unique.values() if pair[0].environment not in hold_out]
+        if name not in reading.environments:
+            raise unknown("environment to hold out", name, reading.environments)
+    unique: dict[bytes, Entry] = {}
+    for entry in sorted(held, key=lambda entry: -entry.weight):
+        unique.setdefault(entry.key, entry)
+    kept = spool.shard(0) if spool else [(one.episode, one.weight) for one in unique.values() if one.weight < math.inf]
     require(bool(kept), "Holding those environments out leaves nothing to train on; hold out fewer.")
     return Mixture(
         kept=kept,
-        held_out={name: [episode for episode, _ in weighted if episode.environment == name] for name in hold_out},
-        duplicates=len(weighted) - len(unique),
+        spool=spool,
+        digest=reading.digest.hexdigest(),
+        held_out=reading.held_out,
+        duplicates=reading.count - (len(unique) if spool is None else spool.distinct),
         files=[
             {"file": str(Path(source.episodes).expanduser().absolute()), "weight": source.weight}
             for source in listed

@@ -1,7 +1,7 @@
 """What trainers and decoders need from a network, and the caches that it keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,9 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from steerworld.models.layout import Layout
+
+Pick = Callable[[Tensor, slice], Tensor]
+"""From the log-probabilities [n, vocabulary] of a slice of the rows, what to keep of each: [n]."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,8 @@ class Backbone(nn.Module, ABC):
     is_adapter = False
     width: int
     """The size of its hidden states."""
+    stride = 1
+    """How many tokens are sampled before the host looks at them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -55,6 +60,11 @@ class Backbone(nn.Module, ABC):
     def forward(self, layouts: Sequence[Layout]) -> Tensor:
         """Log-probabilities [outputs, vocabulary] at each layout's outputs, in order."""
 
+    def pick(self, layouts: Sequence[Layout], pick: Pick, rows: Sequence[int] | None = None) -> Tensor:
+        """`pick` of `forward`, or of those rows of it. A large model gives it a slice at a time."""
+        logprobs = self(layouts)
+        return pick(logprobs if rows is None else logprobs[list(rows)], slice(None))
+
     @abstractmethod
     def states(self, layouts: Sequence[Layout]) -> Tensor:
         """The last hidden states [outputs, width], from which `forward` would go on to the log-probabilities."""
@@ -62,6 +72,10 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def extend(self, layouts: Sequence[Layout], caches: Sequence[Cache]) -> tuple[Tensor, list[Cache]]:
         """`forward` for layouts that continue `caches`, without gradients. The new caches gain each stream."""
+
+    def follow(self, tokens: Tensor, caches: Sequence[Cache]) -> tuple[Tensor, list[Cache]]:
+        """`extend` by one token each, which the host need not know. The new caches' `tokens` may be stand-ins."""
+        return self.extend([Layout.asking([token]) for token in tokens.tolist()], caches)
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...

@@ -2,12 +2,13 @@
 
 import random
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from steerworld.models.backbone import Backbone, Cache
+from steerworld.models.devices import sent
 from steerworld.models.layout import Layout
 from steerworld.models.windows import Tokens
 
@@ -20,7 +21,7 @@ def tempered(logprobs: Tensor, temperature: float | Tensor) -> Tensor:
 
 
 def without(logprobs: Tensor, banned: Sequence[int]) -> Tensor:
-    return logprobs.index_fill(1, torch.tensor(banned, device=logprobs.device), -torch.inf) if banned else logprobs
+    return logprobs.index_fill(1, sent(banned, logprobs.device), -torch.inf) if banned else logprobs
 
 
 def allowed_after(written: Tokens, options: Sequence[Tokens] | None) -> Allowed:
@@ -35,11 +36,30 @@ def restricted(logprobs: Tensor, allowed: Sequence[Allowed]) -> Tensor:
     pairs = [(row, token) for row, tokens in enumerate(allowed) for token in tokens or ()]
     if not pairs:
         return logprobs
-    rows, tokens = torch.tensor(pairs, device=logprobs.device).unbind(1)
+    rows, tokens = sent(pairs, logprobs.device).unbind(1)
     barred = torch.zeros_like(logprobs, dtype=torch.bool)
     barred[rows] = True
     barred[rows, tokens] = False
     return logprobs.masked_fill(barred, -torch.inf).log_softmax(-1)
+
+
+def chosen_logprobs(
+    backbone: Backbone,
+    layouts: Sequence[Layout],
+    tokens: Sequence[int],
+    *,
+    rows: Sequence[int] | None = None,
+    temperature: float | None = None,
+    allowed: Sequence[Allowed] = (),
+) -> Tensor:
+    """[tokens]: each one's log-probability at its output, or at that row of the outputs, as it would be sampled."""
+
+    def pick(logprobs: Tensor, part: slice) -> Tensor:
+        logprobs = restricted(logprobs, allowed[part])
+        logprobs = logprobs if temperature is None else tempered(logprobs, temperature)
+        return logprobs.gather(1, sent(tokens[part], logprobs.device)[:, None])[:, 0]
+
+    return backbone.pick(layouts, pick, rows)
 
 
 def sample(logprobs: Tensor, temperatures: list[float], draws: list[float]) -> tuple[list[int], list[float]]:
@@ -47,15 +67,20 @@ def sample(logprobs: Tensor, temperatures: list[float], draws: list[float]) -> t
 
     `draws` are uniform in [0, 1), so a row's result depends on no other row. Temperature zero takes the best token.
     """
+    tokens, scores = _drawn(logprobs, temperatures, draws)
+    return tokens.tolist(), scores.tolist()
+
+
+def _drawn(logprobs: Tensor, temperatures: list[float], draws: list[float]) -> tuple[Tensor, Tensor]:
     scores, tokens = logprobs.max(-1, keepdim=True)
     if any(temperatures):
-        heat = logprobs.new_tensor(temperatures)[:, None]
+        heat = sent(temperatures, logprobs.device, logprobs.dtype)[:, None]
         logprobs = tempered(logprobs, torch.where(heat > 0, heat.clamp(min=1e-6), 1.0))
         totals = logprobs.exp().cumsum(-1)
-        points = logprobs.new_tensor(draws)[:, None].clamp(max=1 - 1e-6) * totals[:, -1:]
+        points = sent(draws, logprobs.device, logprobs.dtype)[:, None].clamp(max=1 - 1e-6) * totals[:, -1:]
         tokens = torch.where(heat > 0, torch.searchsorted(totals, points, right=True), tokens)
         scores = torch.where(heat > 0, logprobs.gather(1, tokens), scores)
-    return tokens.view(-1).tolist(), scores.view(-1).tolist()
+    return tokens.view(-1), scores.view(-1)
 
 
 @dataclass(kw_only=True)
@@ -106,14 +131,12 @@ def _read_pending(backbone: Backbone, rows: Sequence[Generation]) -> tuple[Tenso
     """Samples of one prompt are computed once for as long as they write the same tokens."""
     keys = [(id(row.cache), *row.pending) for row in rows]
     distinct = dict(zip(keys, rows, strict=True))
-    layouts = [Layout(row.pending) for row in distinct.values()]
-    for layout in layouts:
-        layout.outputs = [len(layout) - 1]
+    layouts = [Layout.asking(row.pending) for row in distinct.values()]
     logprobs, caches = backbone.extend(layouts, [row.cache for row in distinct.values()])
     if len(distinct) == len(rows):
         return logprobs, caches
     places = {key: place for place, key in enumerate(distinct)}
-    return logprobs[[places[key] for key in keys]], [caches[places[key]] for key in keys]
+    return logprobs[sent([places[key] for key in keys], logprobs.device)], [caches[places[key]] for key in keys]
 
 
 def generate(
@@ -126,8 +149,23 @@ def generate(
         if not (rows := [row for row in rows if not row.is_done(stops)]):
             return
         logprobs, caches = _read_pending(backbone, rows)
-        logprobs = restricted(without(logprobs, banned), allowed)
-        drawn = sample(logprobs, [row.temperature for row in rows], [row.rng.random() for row in rows])
-        for row, cache, token, logprob in zip(rows, caches, *drawn, strict=True):
-            row.read(cache)
-            row.write(token, logprob)
+        # What may follow a token can be worked out only on the host.
+        stride = 1 if any(row.guide or row.options for row in rows) else backbone.stride
+        temperatures, steps = [row.temperature for row in rows], list[tuple[Tensor, Tensor, list[Cache]]]()
+        for _ in range(min(stride, max(1, *(row.limit - len(row.tokens) for row in rows)))):
+            if steps:
+                logprobs, caches = backbone.follow(steps[-1][0], caches)
+            logprobs = restricted(without(logprobs, banned), allowed)
+            steps.append((*_drawn(logprobs, temperatures, [row.rng.random() for row in rows]), caches))
+        _take(rows, steps, stops)
+
+
+def _take(
+    rows: Sequence[Generation], steps: Sequence[tuple[Tensor, Tensor, list[Cache]]], stops: Collection[int]
+) -> None:
+    """Gives each row its tokens of those steps, as far as its end. The host waits for the device here alone."""
+    for step, (tokens, logprobs, caches) in enumerate(steps):
+        for row, cache, token, logprob in zip(rows, caches, tokens.tolist(), logprobs.tolist(), strict=True):
+            if not row.is_done(stops):
+                row.read(replace(cache, tokens=(*row.cache.tokens, *row.pending)) if step else cache)
+                row.write(token, logprob)

@@ -27,6 +27,13 @@ class Layout:
         self._grain = grain
         self._parts: list[tuple[int, int, int, bool]] = []
 
+    @classmethod
+    def asking(cls, stream: Sequence[int]) -> "Layout":
+        """One whose only output is for the token after its stream."""
+        layout = cls(stream)
+        layout.outputs = [len(stream) - 1]
+        return layout
+
     def __len__(self) -> int:
         return len(self.tokens)
 
@@ -53,6 +60,16 @@ class Layout:
         self.predecessors += [at - 1, *range(start, start + len(tokens) - 1)]
         self._parts.append((at, start, len(self.tokens), causal))
         return start
+
+    def reaches(self) -> NDArray[np.int64]:
+        """[3, tokens]: a token sees all before the first number, and those from the second up to the third."""
+        index = np.arange(len(self))
+        stop = np.minimum((index // self._grain + 1) * self._grain, self.stream_length)
+        found = np.stack([stop, stop, stop])
+        for at, start, end, causal in self._parts:
+            found[0, start:end], found[1, start:end] = at, start
+            found[2, start:end] = index[start:end] + 1 if causal else end
+        return found
 
     def visibility(self, cached: int = 0) -> NDArray[np.bool_]:
         """[tokens, cached + tokens]: whether the row's token may attend to the column's."""

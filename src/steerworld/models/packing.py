@@ -12,7 +12,7 @@ from steerworld.models.layout import Layout
 from steerworld.models.windows import Tokens, common_prefix
 
 T = TypeVar("T")
-PASS_TOKENS, _MOST_TOKENS = 2048, 8192
+PASS_TOKENS, MOST_TOKENS = 2048, 8192
 _MOST_REPEATED = 64
 """A sequence that would repeat more of a branch than this gets a layout of its own, for its relatives to share."""
 _PAIRS_A_TOKEN = 1500
@@ -76,11 +76,19 @@ class Packing:
         self._related.append(trunk)
         return trunk, len(tokens), 0
 
+    @property
+    def layouts(self) -> list[Layout]:
+        return [trunk.layout for trunk in self._trunks]
+
+    @property
+    def rows(self) -> list[int]:
+        """Where among the layouts' outputs each lies that was asked for."""
+        firsts = [0, *accumulate(len(trunk.outputs) for trunk in self._trunks)]
+        return [firsts[number] + output for number, output in self._wanted]
+
     def run(self, network: Callable[[list[Layout]], Tensor]) -> Tensor:
         """[wanted, ...]: the network's outputs, in the order in which they were asked for."""
-        firsts = [0, *accumulate(len(trunk.outputs) for trunk in self._trunks)]
-        outputs = network([trunk.layout for trunk in self._trunks])
-        return outputs[[firsts[number] + output for number, output in self._wanted]]
+        return network(self.layouts)[self.rows]
 
 
 def passes(trees: Iterable[Iterable[T]], add: Callable[[Packing, T], None]) -> Iterator[tuple[list[T], Packing]]:
@@ -93,7 +101,7 @@ def passes(trees: Iterable[Iterable[T]], add: Callable[[Packing, T], None]) -> I
             if len(packing) >= most:
                 yield items, packing
                 items, packing = [], Packing()
-            most = _MOST_TOKENS
+            most = MOST_TOKENS
             items.append(item)
             add(packing, item)
     if items:

@@ -1,6 +1,7 @@
 """Making, saving and opening a model: a backbone with its tokenizer."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike, check_version, read_json, staged, write_json
 from steerworld.core.records import from_plain, to_plain
+from steerworld.core.seeds import digest_of
 from steerworld.models.backbone import Backbone
 from steerworld.models.compact import WEIGHTS, Compact, CompactSettings
 from steerworld.models.tokenizer import PhraseTokenizer, Tokenizer
@@ -35,6 +37,11 @@ class Model:
     def within(self, context: int) -> int:
         """That context, or the longest that the network was built for if that is shorter."""
         return min(context, self.backbone.longest or context)
+
+    def digest(self) -> str:
+        """Of a sample of the weights that training would change, which tells one model from another."""
+        weights = (weight for name, weight in self.backbone.named_parameters() if name != "mask_embedding")
+        return digest_of([weight.detach().flatten()[-64:].tolist() for weight in weights])
 
     def copy(self) -> "Model":
         return Model(self.backbone.copy(), self.tokenizer)
@@ -82,6 +89,11 @@ def _source(name: str) -> str:
     return str(folder)
 
 
+def pretrained_source(name: str) -> str | None:
+    """`_source`, or None if the folder holds a compact model."""
+    return None if ((stored_in(name) or Path(name)) / WEIGHTS).is_file() else _source(name)
+
+
 def _pretrained(name: str, use: Use | None, tuning: Tuning | None, seed: int) -> Model:
     source = _source(name)
     from steerworld.models.hub.opening import open_pretrained  # transformers takes seconds to import
@@ -90,8 +102,19 @@ def _pretrained(name: str, use: Use | None, tuning: Tuning | None, seed: int) ->
         return Model(*open_pretrained(source, use, tuning))
 
 
+@contextmanager
+def as_os_errors() -> Iterator[None]:
+    """safetensors and tokenizers report a full disk as errors of their own."""
+    try:
+        yield
+    except Exception as error:
+        if found := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+        raise
+
+
 def save_model(folder: Path, model: Model, role: Role, config: object, head: torch.nn.Module | None = None) -> None:
-    with staged(folder) as temporary:
+    with staged(folder) as temporary, as_os_errors():
         temporary.mkdir()
         if head:
             save_file(head.state_dict(), temporary / HEAD)

@@ -18,6 +18,12 @@ class Tuning(NamedTuple):
     rank: int = 0
     alpha: int | None = None
     checkpointing: bool = False
+    bf16: bool | None = None
+
+    @property
+    def as_stored(self) -> "Tuning":
+        """For a model that has been trained before, and so is an adapter or is not."""
+        return self._replace(rank=0, alpha=None)
 
 
 WHOLE = Tuning()
@@ -31,6 +37,8 @@ class LoraSettings:
     """The default is twice the rank."""
     gradient_checkpointing: bool = False
     """A pretrained model computes each layer again in the backward pass, to save memory."""
+    bf16: bool | None = None
+    """A pretrained model computes in bfloat16, and keeps what it trains in 32 bits. By default, if its GPU can."""
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -40,7 +48,7 @@ class LoraSettings:
 
     @property
     def _tuning(self) -> Tuning:
-        return Tuning(self.lora_rank, self.lora_alpha, self.gradient_checkpointing)
+        return Tuning(self.lora_rank, self.lora_alpha, self.gradient_checkpointing, self.bf16)
 
 
 def is_endpoint(name: object) -> bool:

@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from steerworld.core.errors import require
 from steerworld.models.backbone import Backbone
 from steerworld.models.compact import Compact
+from steerworld.training import team
+from steerworld.training.sharding import is_sharded, laid_like, whole
+from steerworld.training.state import State, set_weights
 
 _EMBEDDING_BOOST = _ADAPTER_BOOST = 10
 _MOMENTUM = 0.9
@@ -45,11 +48,31 @@ class Optimiser:
         self._momenta = {shape: torch.zeros(len(weights), *shape) for shape, weights in self._matrices.items()}
         self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
 
+    def state(self) -> State:
+        """With the weights that it trains."""
+        moments = {str(number): some for number, some in self._adam.state_dict()["state"].items()}
+        return {"weights": [*self._trained.parameters()], "adam": moments, "muon": [*self._momenta.values()]}
+
+    def restore(self, state: State) -> None:
+        set_weights([*self._trained.parameters(), *self._momenta.values()], state["weights"] + state["muon"])
+        weights = [weight for group in self._adam.param_groups for weight in group["params"]]
+        moments = {
+            int(n): {
+                key: one.clone() if key == "step" else laid_like(one, weights[int(n)]) for key, one in some.items()
+            }
+            for n, some in state["adam"].items()
+        }
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+        self._backbone.version += 1
+
     @torch.no_grad()
     def step(self, scale: float = 1.0) -> float:
-        """Applies and clears the gradients at `scale` times the learning rate, and returns their norm."""
-        norm = float(torch.nn.utils.clip_grad_norm_(self._trained.parameters(), 1.0))
-        require(math.isfinite(norm), "The gradient is not finite, so training stopped; lower learning_rate.")
+        """Applies and clears the team's gradients at `scale` times the learning rate, and returns their norm."""
+        team.add_gradients([weight for weight in self._trained.parameters() if not is_sharded(weight)])
+        norm = float(whole(torch.nn.utils.clip_grad_norm_(self._trained.parameters(), 1.0)))
+        require(
+            math.isfinite(norm), "The loss or its gradient is not finite, so training stopped; lower learning_rate."
+        )
         for group in self._adam.param_groups:
             group["lr"] = self._rate * scale * group["boost"]
         self._adam.step()

@@ -9,6 +9,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from steerworld.core import launch
+
 T = TypeVar("T")
 _LOG_EVERY = 30.0
 _quiet = ContextVar("quiet", default=False)
@@ -24,10 +26,18 @@ def quiet(on: bool = True) -> Iterator[None]:
         _quiet.reset(token)
 
 
+def _console() -> Console:
+    return Console(stderr=True, quiet=_quiet.get() or launch.rank() > 0, markup=False, highlight=False)
+
+
+def say(text: str) -> None:
+    _console().print(text, soft_wrap=True, emoji=False)
+
+
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[float, str], None]]:
     """Yields `update(share done, note)`. Where there is no terminal, a plain line is written now and then."""
-    console = Console(stderr=True, quiet=_quiet.get(), markup=False, highlight=False)
+    console = _console()
     text = [TextColumn(template, markup=False) for template in ("{task.description:<26}", "{task.fields[note]}")]
     columns = (text[0], BarColumn(20), TaskProgressColumn(), TimeElapsedColumn(), text[1])
     with Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as bar:

@@ -1,82 +1,278 @@
 """The run folder: resolved settings, versions, metrics, sample transcripts, checkpoints and the finished model."""
 
 import json
+import math
+import os
 import platform
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
 
-from steerworld.core.errors import require
-from steerworld.core.files import PathLike, staged, write_json
-from steerworld.core.records import to_plain
+from torch import Tensor
+
+from steerworld.core.errors import SteerworldError, require
+from steerworld.core.files import PathLike, cannot_write, read_json, recover, remove, staged, write_json
+from steerworld.core.locks import locked
+from steerworld.core.records import difference, to_plain
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.models.store import stored_in
-from steerworld.training.tracking import figures_of, trackers_for
+from steerworld.training import team
+from steerworld.training.progress import say
+from steerworld.training.state import Trainer, in_files, read_state, split, write_state
+from steerworld.training.stopping import Stopping
+from steerworld.training.tracking import Tracker, figures_of, trackers_for
 
 VERSION = 1
-_CHECKPOINT_EVERY = 120.0
-CRITIC = "critic"
+_CHECKPOINT_EVERY, _WORK_A_SAVE = 120.0, 20
+_EVERY = "STEERWORLD_CHECKPOINT_SECONDS"
+CRITIC, STATE = "critic", "checkpoint/state"
+_UNFINISHED, _METRICS = ".unfinished", "metrics.jsonl"
 _RESULTS = ("summary.json", "model")
-_PARTS = ("metrics.jsonl", "samples.jsonl", "checkpoint")
+_PARTS = (_METRICS, "samples.jsonl", "checkpoint")
+
+Save = Callable[[Path], None]
+
+
+def _require_none_of(names: Iterable[str], folder: Path) -> None:
+    for name in names:
+        require(
+            not (folder / name).exists(), f"{folder} already holds {name}; choose another folder or pass --overwrite."
+        )
 
 
 def check_free(out: PathLike, overwrite: bool, parts: tuple[str, ...] = ()) -> Path:
     """A folder may be used again if its run never finished. A result, or a file that is not ours, is kept."""
     folder = Path(out).expanduser()
-    require(folder.is_dir() or not folder.exists(), f"{out} is a file; give a folder for the run.")
-    taken = _RESULTS if (folder / "run.json").exists() else (*_RESULTS, *_PARTS, *parts)
-    for name in taken:
-        free = overwrite or not (folder / name).exists()
-        require(free, f"{out} already holds {name}; choose another folder or pass --overwrite.")
+
+    def check() -> None:
+        require(folder.is_dir() or not folder.exists(), f"{out} is a file; give a folder for the run.")
+        if (folder / _UNFINISHED).exists():
+            locked(folder / _UNFINISHED, out).close()
+        if not overwrite and not (folder / "run.json").exists():
+            _require_none_of((*_RESULTS, *_PARTS, *parts), folder)
+        elif not overwrite and not (folder / _UNFINISHED).exists():
+            _require_none_of(_RESULTS, folder)
+
+    team.by_first(check)
     return folder
 
 
+def _interval() -> float | None:
+    text = os.environ.get(_EVERY, "").strip()
+    with suppress(ValueError):
+        if not text or 0 <= float(text) <= math.inf:
+            return float(text) if text else None
+    raise SteerworldError(f"{_EVERY} is {text!r:.40}; give a number of seconds.")
+
+
+class _Kept(NamedTuple):
+    trainer: Trainer
+    save: Save
+    around: Callable[[], AbstractContextManager[None]]
+
+
 class Run:
-    def __init__(self, folder: Path, command: str, settings: object, inputs: Json = None) -> None:
-        self.folder = folder
+    """Owns its folder until it is closed. In a team, the first process does all the writing."""
+
+    def __init__(
+        self,
+        folder: Path,
+        command: str,
+        settings: object,
+        inputs: Json = None,
+        *,
+        basis: dict[str, Json] | None = None,
+        overwrite: bool = True,
+        resumable: bool = True,
+    ) -> None:
+        """It goes on from its checkpoint only if that has the same command, settings and `basis`."""
+        self.folder, self._resumable, self._every = folder, resumable, _interval()
         self._started = self._saved = time.monotonic()
-        packages = {name: version(name) for name in ("steerworld", "torch", "transformers", "tokenizers", "peft")}
+        self._saving, self._stopping = 0.0, Stopping()
+        self._lock: BinaryIO | None = None
+        self._kept: _Kept | None = None
+        self._trackers: list[Tracker] = []
         record = {"version": VERSION, "command": command, "inputs": inputs, "settings": to_plain(settings)}
-        write_json(folder / "run.json", record | {"versions": packages | {"python": platform.python_version()}})
-        with staged(folder / "metrics.jsonl") as empty:
-            empty.touch()
-        self._trackers = [] if command == "demo" else trackers_for(folder, record)  # A demo's stages are runs too.
+        self._identity = json.loads(json.dumps({"command": command} | record["settings"] | (basis or {})))
+        try:
+            self.continues = team.by_first(lambda: self._take(record, overwrite))
+            """Whether the same run was begun here before."""
+            self._resumed = self._read(overwrite)
+            team.by_first(lambda: self._begin(record))
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stopping.release()
+        self._kept = None
+        if self._lock:
+            self._lock.close()
+
+    def _take(self, record: Json, overwrite: bool) -> bool:
+        unfinished, same, change = (self.folder / _UNFINISHED).exists(), False, ""
+        self._lock = locked(self.folder / _UNFINISHED, self.folder)
+        recover(self.folder, *_RESULTS, *_PARTS, "run.json", CRITIC, "world")
+        with suppress(SteerworldError):
+            change = difference(read_json(self.folder / "run.json"), json.loads(json.dumps(record)))
+            same = unfinished and not change
+        if overwrite:
+            remove(self.folder / STATE)
+        elif not same and not (self.folder / STATE).exists():
+            if not unfinished and any((self.folder / name).exists() for name in _RESULTS):
+                (self.folder / _UNFINISHED).unlink()
+            _require_none_of(_RESULTS, self.folder)
+            if unfinished and record["command"] == "demo":  # Its checkpoints are its stages'.
+                self._require_same(change)
+        return same and not overwrite
+
+    def _read(self, overwrite: bool) -> Json:
+        found = not overwrite and (self.folder / STATE).exists()
+        first, *others = team.gather([self._identity, found])
+        for identity, seen in others:
+            require(seen == first[1], f"Not every process sees {self.folder}; to resume, put it on a shared disk.")
+            change = difference(first[0], identity)
+            require(not change, f"The processes of this run differ ({change}); give them the same files and settings.")
+        if not found:
+            return None
+        saved = read_state(self.folder / STATE)
+        self._require_same(difference(saved["identity"], self._identity))
+        self._started -= saved["seconds"]
+        return saved
+
+    def _require_same(self, change: str) -> None:
+        require(
+            not change,
+            f"{self.folder} holds a stopped run that differs from this one ({change}); "
+            "put that back to resume, choose another folder, or pass --overwrite to start again.",
+        )
+
+    def _begin(self, record: Json) -> None:
+        packages = {name: version(name) for name in ("steerworld", "torch", "transformers", "tokenizers", "peft")}
+        write_json(self.folder / "run.json", record | {"versions": packages | {"python": platform.python_version()}})
+        lines = (self.folder / STATE / _METRICS).read_text(encoding="utf-8") if self._resumed else ""
+        with staged(self.folder / _METRICS) as temporary:
+            temporary.write_text(lines, encoding="utf-8")
+        if record["command"] != "demo":  # A demo's stages are runs too.
+            self._trackers = trackers_for(self.folder, record)
+            for line in lines.splitlines():
+                self._track(json.loads(line))
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
     def log(self, **metrics: Json) -> None:
-        with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(metrics | {"seconds": round(self.seconds, 2)}) + "\n")
+        if team.rank():
+            return
+        try:
+            with (self.folder / _METRICS).open("a", encoding="utf-8") as file:
+                file.write(json.dumps(metrics | {"seconds": round(self.seconds, 2)}) + "\n")
+        except OSError as error:
+            raise cannot_write(self.folder / _METRICS, error) from error
+        self._track(metrics)
+
+    def _track(self, metrics: dict[str, Json]) -> None:
+        figures = (
+            figures_of({key: value for key, value in metrics.items() if key != "seconds"}) if self._trackers else {}
+        )
         for tracker in self._trackers:
-            tracker.log(metrics.get("iteration") or metrics["step"], figures_of(metrics))
+            tracker.log(metrics.get("iteration") or metrics["step"], figures)
 
     def keep_samples(self, episodes: Iterable[Episode]) -> None:
-        write_episodes(self.folder / "samples.jsonl", episodes, overwrite=True)
+        if not team.rank():
+            write_episodes(self.folder / "samples.jsonl", episodes, overwrite=True)
 
-    def checkpoint(self, save: Callable[[Path], None]) -> None:
-        """Saves the model as it stands, if the last save was long enough ago."""
-        if time.monotonic() - self._saved > _CHECKPOINT_EVERY:
-            save(self.folder / "checkpoint")
+    def keep(
+        self, trainer: Trainer, save: Save, around: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> None:
+        """Brings the trainer to the checkpoint, if there is one. From now on, a request to stop waits for the next.
+
+        `save` writes the models as a user opens them, and every process is within `around` while it does.
+        """
+        self._kept = _Kept(trainer, save, around)
+        if self._resumed:
+            trainer.restore(self._resumed["trainer"])
+            self._resumed = None
+            say(f"Resuming from {self.folder / 'checkpoint'}.")
+        if self._resumable:
+            self._stopping.hold()
+
+    def checkpoint(self, *, now: bool = False) -> None:
+        """Call it between steps. It saves if the last save was long enough ago, or if it was asked to stop."""
+        if not self._resumable:
+            return
+        every = max(_CHECKPOINT_EVERY, _WORK_A_SAVE * self._saving * (_CHECKPOINT_EVERY > 0))
+        due = time.monotonic() - self._saved >= (every if self._every is None else self._every)
+        votes = team.gather([due, self._stopping.asked])
+        asked = max(number for _, number in votes)
+        if now or asked or votes[0][0]:
+            began = time.monotonic()
+            self._save()
             self._saved = time.monotonic()
+            self._saving = self._saved - began
+        if asked:
+            say(f"Saved {self.folder / 'checkpoint'}. To go on, run the same command, without --overwrite.")
+            self._stopping.release(asked)
+            self._stopping.hold()  # The program's own handler let it go on.
+
+    def let_go(self) -> None:
+        """Saves, and from here on lets a signal act at once, since nothing would be lost."""
+        self.checkpoint(now=True)
+        self._stopping.release(self._stopping.asked)
+
+    def _save(self) -> None:
+        assert self._kept is not None
+        trainer, save, around = self._kept
+        tensors: list[Tensor] = []
+        values = split({"identity": self._identity, "seconds": self.seconds, "trainer": trainer.state()}, tensors)
+        files = in_files(tensors)
+
+        def write() -> None:
+            try:
+                with staged(self.folder / "checkpoint", durable=True) as temporary:
+                    save(temporary)
+                    (temporary / "state").mkdir()
+                    shutil.copyfile(self.folder / _METRICS, temporary / "state" / _METRICS)
+                    write_state(temporary / "state", values, files)
+            finally:
+                deque(files if team.size() > 1 else (), 0)
+
+        with around():
+            deque(files if team.rank() else (), 0)  # Sharded tensors are gathered by all the processes together.
+            team.by_first(write)
 
     def finish(
-        self,
-        summary: dict[str, Json],
-        save: Callable[[Path], None] | None = None,
-        save_others: Callable[[Path], None] | None = None,
+        self, summary: dict[str, Json], save: Save | None = None, save_others: Save | None = None
     ) -> dict[str, Json]:
-        if save:
-            if stored_in(self.folder / CRITIC):
-                shutil.rmtree(self.folder / CRITIC)  # It belongs to the model that is being replaced.
-            save(self.folder / "model")
-        if save_others:
-            save_others(self.folder)
-        summary = summary | {"seconds": round(self.seconds, 1)}
-        write_json(self.folder / "summary.json", summary)
-        shutil.rmtree(self.folder / "checkpoint", ignore_errors=True)
-        return summary
+        def write() -> dict[str, Json]:
+            if save:
+                if stored_in(self.folder / CRITIC):
+                    remove(self.folder / CRITIC)  # It belongs to the model that is being replaced.
+                with staged(self.folder / "model", durable=self._saving > 0) as temporary:
+                    save(temporary)
+            if save_others:
+                save_others(self.folder)
+            result = summary | {"seconds": round(self.seconds, 1)}
+            write_json(self.folder / "summary.json", result)
+            remove(self.folder / "checkpoint")
+            (self.folder / _UNFINISHED).unlink(missing_ok=True)
+            return result
+
+        with self._kept.around() if self._kept else nullcontext():
+            result = team.by_first(write)
+        self._stopping.release(self._stopping.asked)
+        self.close()
+        return result

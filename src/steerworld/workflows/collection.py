@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from steerworld.agent.policy import Policy
 from steerworld.agent.rollout import MAX_STEPS, run_episodes, shuffled_forever
 from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_rewards
@@ -13,13 +14,14 @@ from steerworld.core.calls import TOOLS
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import Actor, Environment, require_role
-from steerworld.core.records import check_types, require_range
-from steerworld.core.seeds import derive_seed
+from steerworld.core.records import check_types, require_range, to_plain
+from steerworld.core.seeds import derive_seed, digest_of
 from steerworld.core.types import Episode, Json
-from steerworld.data.episodes import write_episodes
+from steerworld.data.journal import Journal
 from steerworld.envs.actors import NearMissActor, NoisyActor
-from steerworld.training.progress import tracked
+from steerworld.training.progress import say, tracked
 from steerworld.workflows.environments import make_env
+from steerworld.world.model import WorldModel
 from steerworld.world.simulator import Simulator
 
 
@@ -53,16 +55,37 @@ def _actor(env: Environment, settings: CollectSettings, agent: Actor | None) -> 
 
 
 def play_tasks(
-    env: Environment, task_ids: Sequence[str], settings: CollectSettings, agent: Actor | None
+    env: Environment,
+    task_ids: Sequence[str],
+    settings: CollectSettings,
+    agent: Actor | None,
+    numbers: Sequence[int] | None = None,
 ) -> Iterator[Episode]:
-    """Tasks are drawn in a random order, and none twice before all have been."""
+    """Tasks are drawn in a random order, and none twice before all have been. `numbers` picks some of the episodes."""
+    wanted = range(settings.episodes) if numbers is None else numbers
     actor = _actor(env, settings, agent)
     chosen = itertools.islice(shuffled_forever(task_ids, derive_seed(settings.seed, actor.name)), settings.episodes)
-    jobs = ((env.task(task_id), derive_seed("collect", settings.seed, n, task_id)) for n, task_id in enumerate(chosen))
+    jobs = (
+        (env.task(task_id), derive_seed("collect", settings.seed, n, task_id))
+        for n, task_id in enumerate(chosen)
+        if n in wanted
+    )
     episodes = run_episodes(
         env, actor, jobs, max_steps=settings.max_steps, batch=settings.batch, keep_actions=settings.keep_actions
     )
-    return tracked(episodes, f"Collecting, {actor.name}", settings.episodes)
+    return tracked(episodes, f"Collecting, {actor.name}", len(wanted))
+
+
+def basis_of(env: Environment, task_ids: Sequence[str]) -> dict[str, Json]:
+    """What must be as it was, for work in this environment to be resumed."""
+    world = env._world if isinstance(env, Simulator) else None
+    return {
+        "environment": env.name,
+        "tasks_digest": digest_of(list(task_ids)),
+        "mix": to_plain(env._mix.entries) if env._mix else None,
+        "simulator": env._describe() if isinstance(env, Simulator) else None,
+        "world_weights_digest": world._model.digest() if isinstance(world, WorldModel) else None,
+    }
 
 
 def collect(
@@ -73,14 +96,27 @@ def collect(
     agent: Actor | None = None,
     overwrite: bool = False,
 ) -> dict[str, Json]:
-    """Writes an episode file, and returns its counts. Noisy and near-miss actors stray from `agent` if it is given."""
+    """Writes an episode file, and returns its counts. Noisy and near-miss actors stray from `agent` if it is given.
+
+    Called again after it was stopped, it goes on from the last episode that it kept.
+    """
     settings, source, tally = settings or CollectSettings(), make_env(env), Tally()
     ids = source.task_ids(settings.split)
-    episodes = play_tasks(source, ids, settings, agent)
+    identity = to_plain(settings) | basis_of(source, ids) | {"actor": _actor(source, settings, agent).name}
+    if isinstance(agent, Policy):
+        identity |= {"agent": to_plain(agent._config), "temperature": agent._temperature}
+        identity |= {"agent_weights_digest": agent._model.digest()}
     if ids and isinstance(source, Simulator) and (task := source.task(ids[0])).domain != TOOLS:
         try:
             require_rewards(source, [task])
         except SteerworldError as error:
             warnings.warn(f"{error}", stacklevel=2)
-    write_episodes(out, map(tally.add, episodes), overwrite=overwrite)
+    with Journal(out, identity, overwrite) as journal:
+        for episode in journal.resume():
+            tally.add(episode)
+        if journal.count:
+            say(f"Resuming after the {journal.count} episodes in {journal.path}.")
+        for episode in play_tasks(source, ids, settings, agent, range(journal.count, settings.episodes)):
+            journal.add(tally.add(episode))
+        journal.finish()
     return tally.summary()

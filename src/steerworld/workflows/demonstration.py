@@ -1,7 +1,8 @@
 """The whole flow: collect, clone, learn a world, train the agent inside it, and measure it for real."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,10 +12,11 @@ from steerworld.agent.loading import load_agent
 from steerworld.agent.rollout import MAX_STEPS
 from steerworld.agent.tally import Tally
 from steerworld.checks.domains import require_goals
+from steerworld.core import launch
 from steerworld.core.calls import TOOLS
 from steerworld.core.directives import ERRORS
 from steerworld.core.errors import require
-from steerworld.core.files import PathLike
+from steerworld.core.files import PathLike, read_json, remove
 from steerworld.core.protocols import Actor, Environment
 from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import keyed_random
@@ -26,7 +28,7 @@ from steerworld.evaluation.report.page import report
 from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
 from steerworld.models.compact import CompactSettings
 from steerworld.models.store import check_model
-from steerworld.training.run import Run, check_free
+from steerworld.training.run import STATE, Run, check_free
 from steerworld.workflows.collection import CollectSettings, play_tasks
 from steerworld.workflows.environments import make_env, write_env_spec
 from steerworld.workflows.refreshing import RefreshSettings
@@ -40,7 +42,8 @@ from steerworld.world.simulator import Simulator
 from steerworld.world.train import WorldSettings
 
 _Seeded = TypeVar("_Seeded", CloneSettings, WorldSettings, GrpoSettings, CollectSettings)
-_PARTS = ("episodes", "tools", "clone", "world", "agent", "report.html")
+_STAGES = ("clone", "world", "agent")
+_PARTS = ("episodes", "tools", *_STAGES, "report.html")
 FAULTS: dict[str, Json] = {
     "errors": {"weight": 3, "directives": [f"error {kind} rate=0.08" for kind in ERRORS]},
     "empty": "empty rate=0.5",
@@ -144,7 +147,30 @@ def demo(
     require_goals([] if has_tools else [real.task(train_ids[0])])
     check_model(plan.clone.model, "agent", plan.clone._tuning)
     check_model(plan.world.model, plan.world.objective, plan.world._tuning)
-    run = Run(folder, "demo", plan, {"environment": real.name})
+    require(launch.size() == 1, "The demo runs in one process; start it without a launcher.")
+    with Run(folder, "demo", plan, {"environment": real.name}, overwrite=overwrite or not _has_work(folder)) as run:
+        summary = run.finish(_flow(real, plan, train_ids, test_ids, run))
+    report(folder, folder / "report.html", overwrite=True)
+    return summary
+
+
+def _has_work(folder: Path) -> bool:
+    return any((folder / stage / part).exists() for stage in _STAGES for part in ("summary.json", STATE))
+
+
+def _flow(
+    real: Environment, plan: DemoSettings, train_ids: Sequence[str], test_ids: Sequence[str], run: Run
+) -> dict[str, Json]:
+    """When it is resumed it plays its episodes again, and keeps what was trained."""
+    folder, has_tools = run.folder, real.task(train_ids[0]).domain == TOOLS
+    for name in () if run.continues else _STAGES:
+        remove(folder / name / "summary.json")
+        remove(folder / name / STATE)
+
+    def trained(name: str, train: Callable[..., dict[str, Json]]) -> Json:
+        if (folder / name / "summary.json").exists():
+            return read_json(folder / name / "summary.json")
+        return train(overwrite=not (folder / name / STATE).exists())
 
     spec = write_env_spec(real, folder / "tools" / "spec.yaml", overwrite=True)["spec"] if has_tools else None
 
@@ -167,7 +193,7 @@ def demo(
         return keep(name, play_once(load_agent(folder / stage), where, test_ids, plan.evaluation, label))
 
     shown = gather("expert", plan.demonstrations)
-    cloning = clone_agent(shown, folder / "clone", plan._seeded(plan.clone), overwrite=True)
+    cloning = trained("clone", partial(clone_agent, shown, folder / "clone", plan._seeded(plan.clone)))
     before = measure("before", "clone", real, "Real success, before")
 
     # A world is wrong just where its data has no mistakes, so it learns from those, the agent's own among them.
@@ -178,16 +204,17 @@ def demo(
         how = plan._seeded(CollectSettings(episodes=plan.faulty_episodes, max_steps=plan.grpo.max_steps))
         mistakes += keep("faulty", list(play_tasks(steer(real, mix=FAULTS), train_ids, how, None)))
         files.append(file("faulty"))
-    learning = train_world(files, folder / "world", plan._seeded(plan.world), spec=spec, overwrite=True)
-    grpo = train_agent(
+    learning = trained("world", partial(train_world, files, folder / "world", plan._seeded(plan.world), spec=spec))
+    reinforce = partial(
+        train_agent,
         Simulator(real, load_world(folder / "world", plan.decoding), plan.simulator),
         folder / "agent",
         plan._seeded(plan.grpo),
         init=folder / "clone",
         task_ids=train_ids,
         refresh=plan.refresh,
-        overwrite=True,
     )
+    grpo = trained("agent", reinforce)
 
     refreshed = any("exact_match" in one for one in grpo.get("refresh", ()))
     world = load_world(folder / ("agent/world" if refreshed else "world"), plan.decoding)
@@ -195,31 +222,27 @@ def demo(
     simulated = score(measure("simulated", "agent", Simulator(real, world, plan.simulator), "Simulated success"))
     fidelity = evaluate_world(world, after)
     first, last = score(before), score(after)
-    summary = run.finish(
-        {
-            "environment": real.name,
-            "scored_on": "held-out training tasks" if plan.hold_out else plan.evaluation.split,
-            "tasks": len(test_ids),
-            "real_success_before": first["success"],
-            "real_success_before_interval": first["interval"],
-            "real_success_after": last["success"],
-            "real_success_after_interval": last["interval"],
-            "gain_interval": change_interval(before, after),
-            "simulated_success": simulated["success"],
-            "world_exact_match": fidelity["exact_match"],
-            "world_exact_match_distinct": fidelity["exact_match_distinct"],
-            "rejected_episodes": grpo["rejected_episodes"],
-            "errored_episodes": sum(part["errored"] for part in (first, last, simulated, grpo)),
-            "real_steps": {
-                "demonstrations": Tally(shown).real_steps,
-                "world_data": Tally(mistakes).real_steps,
-                "grpo": grpo["real_steps"],
-                "evaluation": first["real_steps"] + last["real_steps"],
-            },
-            "simulated_steps": grpo["simulated_steps"],
-            "checks": grpo["checks"],
-            "stage_seconds": {"clone": cloning["seconds"], "world": learning["seconds"], "grpo": grpo["seconds"]},
-        }
-    )
-    report(folder, folder / "report.html", overwrite=True)
-    return summary
+    return {
+        "environment": real.name,
+        "scored_on": "held-out training tasks" if plan.hold_out else plan.evaluation.split,
+        "tasks": len(test_ids),
+        "real_success_before": first["success"],
+        "real_success_before_interval": first["interval"],
+        "real_success_after": last["success"],
+        "real_success_after_interval": last["interval"],
+        "gain_interval": change_interval(before, after),
+        "simulated_success": simulated["success"],
+        "world_exact_match": fidelity["exact_match"],
+        "world_exact_match_distinct": fidelity["exact_match_distinct"],
+        "rejected_episodes": grpo["rejected_episodes"],
+        "errored_episodes": sum(part["errored"] for part in (first, last, simulated, grpo)),
+        "real_steps": {
+            "demonstrations": Tally(shown).real_steps,
+            "world_data": Tally(mistakes).real_steps,
+            "grpo": grpo["real_steps"],
+            "evaluation": first["real_steps"] + last["real_steps"],
+        },
+        "simulated_steps": grpo["simulated_steps"],
+        "checks": grpo["checks"],
+        "stage_seconds": {"clone": cloning["seconds"], "world": learning["seconds"], "grpo": grpo["seconds"]},
+    }

@@ -92,7 +92,7 @@ class _Fitter:
             max_steps=settings.max_steps,
             seed=settings.seed,
         )
-        self.real_steps += Ppo(self._env, self._policy, critic, plan).train(self._ids, None)["real_steps"]
+        self.real_steps += Ppo(self._env, self._policy, critic, self._ids, plan).train(None)["real_steps"]
         return critic
 
     def world(self, online: OnlineWorld) -> WorldModel:

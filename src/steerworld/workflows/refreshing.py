@@ -12,16 +12,18 @@ from steerworld.agent.tally import Tally
 from steerworld.checks.tools.binding import bound_weighted
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import read_json
-from steerworld.core.records import require_range
+from steerworld.core.records import from_plain, require_range, to_plain
 from steerworld.core.seeds import derive_seed
-from steerworld.core.types import Json, Turn
-from steerworld.data.episodes import write_episodes
+from steerworld.core.types import Episode, Json, Turn
+from steerworld.data.episodes import gather_episodes, write_episodes
 from steerworld.data.sources import Mixture, Source, Sources, mix
 from steerworld.envs.logged import LoggedTasks
 from steerworld.evaluation.comparing import compare
+from steerworld.training import team
 from steerworld.training.optimiser import default_rate
 from steerworld.training.progress import quiet
 from steerworld.training.run import Run
+from steerworld.training.state import State, set_weights
 from steerworld.training.supervised import FitSettings
 from steerworld.workflows.collection import CollectSettings, play_tasks
 from steerworld.world.model import WorldModel
@@ -81,6 +83,7 @@ class Refresher:
         settings: RefreshSettings,
         grpo: GrpoSettings,
         data: Sources | None,
+        folder: Path,
     ) -> None:
         real, world = simulator._source, simulator._world
         if not isinstance(world, WorldModel) or not world._trained:
@@ -88,7 +91,7 @@ class Refresher:
         playable = not real.simulated and not isinstance(real, LoggedTasks)
         require(playable, f"Refreshing needs real episodes and {real.name} plays none; set refresh rounds to 0.")
         self._real, self._task_ids, self._settings, self._grpo = real, task_ids, settings, grpo
-        self._world = world._copy()
+        self._world, self._folder = world._copy(), folder
         self.simulator, self._toolbox = copy.copy(simulator), simulator._toolbox
         self.simulator._world = self._world
         self._starts = settings._starts(grpo.iterations)
@@ -99,35 +102,56 @@ class Refresher:
         self._mistakes: set[Turn] = set()
         self.rounds: list[dict[str, Json]] = []
 
-    def before_iteration(self, iteration: int, policy: Policy, folder: Path) -> None:
+    def state(self) -> State:
+        """The rounds' episodes are in their files."""
+        mistakes = [to_plain(turn, defaults=False) for turn in self._mistakes]
+        return {"weights": [*self._world._model.backbone.parameters()], "rounds": self.rounds, "mistakes": mistakes}
+
+    def restore(self, state: State) -> None:
+        set_weights(self._world._model.backbone.parameters(), state["weights"])
+        self._world._model.backbone.version += 1
+        self.rounds, self._mistakes = state["rounds"], {from_plain(Turn, turn) for turn in state["mistakes"]}
+        for number, counts in enumerate(self.rounds, 1):
+            if "exact_match" in counts:
+                self._learn_from(number, gather_episodes(self._file(number)))
+
+    def _file(self, number: int) -> Path:
+        return (self._folder / "refresh" / f"{number}.jsonl.gz").absolute()
+
+    def _learn_from(self, number: int, usable: Sequence[Episode]) -> list[Episode]:
+        fresh = bound_weighted([(episode, 1.0) for episode in usable], self._toolbox)
+        self._logs += read_logs(fresh, self._steering)
+        self._inputs["sources"].append({"file": str(self._file(number)), "weight": 1.0})
+        return [episode for episode, _ in fresh]
+
+    def before_iteration(self, iteration: int, policy: Policy) -> None:
         if iteration in self._starts:
             with quiet():
-                self.rounds.append({"after_iteration": iteration} | self._refresh(policy, folder))
+                self.rounds.append({"after_iteration": iteration} | self._refresh(policy))
 
-    def _refresh(self, policy: Policy, folder: Path) -> dict[str, Json]:
+    def _refresh(self, policy: Policy) -> dict[str, Json]:
         number = len(self.rounds) + 1
         seed = derive_seed("refresh", self._settings.seed, self._grpo.seed, number)
         how = CollectSettings(episodes=self._settings.episodes, max_steps=self._grpo.max_steps, seed=seed)
-        played = list(play_tasks(self._real, self._task_ids, how, policy))
-        file = (folder / "refresh" / f"{number}.jsonl.gz").absolute()
-        write_episodes(file, played, overwrite=True)
+        played = team.joined(
+            list(play_tasks(self._real, self._task_ids, how, policy, team.share(range(how.episodes)))), Episode
+        )
+        team.by_first(lambda: write_episodes(self._file(number), played, overwrite=True))
         counts = Tally(played).summary()
         usable = [episode for episode in played if episode.outcome != "errored" and episode.steps]
         if not usable:
             warnings.warn(f"Refresh round {number} got no real episode, so the world is unchanged.", stacklevel=2)
             return counts
 
-        fresh = bound_weighted([(episode, 1.0) for episode in usable], self._toolbox)
-        results = list(compare(self._world, [episode for episode, _ in fresh]))
-        wrong = [result.turn for result in results if not result.exact]
+        own = team.share(self._learn_from(number, usable))
+        results = list(compare(self._world, own)) if own else []
+        wrong = team.joined([result.turn for result in results if not result.exact], Turn)
         self._mistakes.update(wrong)
-        self._logs += read_logs(fresh, self._steering)
-        self._inputs["sources"].append({"file": str(file), "weight": 1.0})
         rate = self._settings.learning_rate or default_rate(self._world._model.backbone, 1.5e-3, 2e-5)
         settings = replace(self._settings, seed=seed, learning_rate=rate)
-        run = Run(folder / "world", "world refresh", settings, self._inputs)
-        summary = fit_world(
-            self._world, self._logs, settings, run, mistakes=self._mistakes, mistake_weight=settings.mistake_weight
-        )
-        run.finish(summary, self._world._save)
-        return counts | {"wrong_steps": len(wrong), "exact_match": 1 - len(wrong) / len(results)}
+        with Run(self._folder / "world", "world refresh", settings, self._inputs, resumable=False) as run:
+            summary = fit_world(
+                self._world, self._logs, settings, run, mistakes=self._mistakes, mistake_weight=settings.mistake_weight
+            )
+            run.finish(summary, self._world._save)
+        return counts | {"wrong_steps": len(wrong), "exact_match": 1 - len(wrong) / team.total(len(results))}

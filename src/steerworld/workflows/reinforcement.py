@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from steerworld.agent.critic import Critic
-from steerworld.agent.grpo import GrpoSettings, train_grpo
+from steerworld.agent.grpo import Grpo, GrpoSettings
 from steerworld.agent.loading import AgentSettings, open_policy
 from steerworld.agent.online_world import WORLD, OnlineWorld
 from steerworld.agent.policy import Policy
@@ -25,6 +25,7 @@ from steerworld.models.compact import CompactSettings
 from steerworld.models.prompts import spec_parts
 from steerworld.models.store import new_model, require_apart
 from steerworld.training.run import CRITIC, Run, check_free
+from steerworld.workflows.collection import basis_of
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.refreshing import PARTS, Refresher, RefreshSettings
 from steerworld.world.model import WorldModel
@@ -83,43 +84,32 @@ def _warn(summary: dict[str, Json], message: str) -> None:
 
 
 def _run_grpo(
-    env: Environment,
-    policy: Policy,
-    ids: Sequence[str],
-    settings: GrpoSettings,
-    folder: Path,
-    inputs: dict[str, Json],
-    refresh: RefreshSettings,
-    world_data: Sources | None,
+    env: Environment, policy: Policy, ids: Sequence[str], settings: GrpoSettings, refresher: Refresher | None, run: Run
 ) -> dict[str, Json]:
-    if refresh.rounds and isinstance(env, Simulator):
-        refresher = Refresher(env, ids, refresh, settings, world_data)
-        run = Run(folder, "agent train", settings, inputs | {"refresh": to_plain(refresh)})
-        hook = partial(refresher.before_iteration, folder=folder)
-        summary = train_grpo(refresher.simulator, policy, ids, settings, run, hook)
+    summary = Grpo(refresher.simulator if refresher else env, policy, ids, settings, refresher).train(run)
+    if refresher:
         summary["refresh"] = refresher.rounds
         summary["real_steps"] += sum(one["real_steps"] for one in refresher.rounds)
-    else:
-        run = Run(folder, "agent train", settings, inputs)
-        summary = train_grpo(env, policy, ids, settings, run)
     if not summary["updates"]:
         _warn(summary, "No group had differing rewards, so the agent is unchanged; give it a better start.")
     return run.finish(summary, policy._save)
 
 
-def _run_ppo(
+def _ppo(
     env: Environment, start: Policy, ids: Sequence[str], settings: PpoSettings, folder: Path, inputs: dict[str, Json]
-) -> dict[str, Json]:
+) -> tuple[Ppo, WmPpo | None]:
     policy = Policy(start._model, start._config, settings.temperature)
-    critic = Critic.beside(policy, inputs["init"], settings.gradient_checkpointing) or Critic.new(policy)
+    critic = Critic.beside(policy, inputs["init"], settings._tuning) or Critic.new(policy)
     adviser = None
     if isinstance(settings, WmPpoSettings):
         world = OnlineWorld(inputs["world"], policy, settings.world, settings._tuning, settings.seed)
         require_apart(world.backbone, folder)
         adviser = WmPpo(policy, critic, world, settings)
-    trainer = Ppo(env, policy, critic, settings, adviser)
-    run = Run(folder, "agent train", settings, inputs | {"algorithm": "wm-ppo" if adviser else "ppo"})
-    summary = trainer.train(ids, run) | (adviser.summary() if adviser else {})
+    return Ppo(env, policy, critic, ids, settings, adviser), adviser
+
+
+def _run_ppo(trainer: Ppo, adviser: WmPpo | None, policy: Policy, run: Run) -> dict[str, Json]:
+    summary = trainer.train(run) | (adviser.summary() if adviser else {})
     if not summary["updates"]:
         _warn(summary, "The run ended within critic_warm_up, so only the critic has learned.")
     elif not trainer.rewards_varied:
@@ -181,6 +171,23 @@ def train_agent(
         "simulator": source._describe() if isinstance(source, Simulator) else None,
     }
     inputs |= {"mix": to_plain(source._mix.entries)} if source._mix else {}
+    algorithm = (
+        "wm-ppo" if isinstance(settings, WmPpoSettings) else "ppo" if isinstance(settings, PpoSettings) else "grpo"
+    )
+    basis = basis_of(source, ids) | {"algorithm": algorithm, "agent": inputs["agent"], "refresh": to_plain(refresh)}
+    basis |= {"init": policy._model.backbone.source, "starting_weights_digest": init and policy._model.digest()}
+    basis |= {"start_world": world and str(world)}
+    # To start from the folder's own checkpoint is to begin a new run with its weights.
+    own = init is not None and Path(init).expanduser().resolve() == (folder / "checkpoint").resolve()
+    begin = partial(Run, folder, "agent train", settings, basis=basis, overwrite=overwrite or own)
     if isinstance(settings, PpoSettings):
-        return _run_ppo(source, policy, ids, settings, folder, inputs | {"world": world and str(world)})
-    return _run_grpo(source, policy, ids, settings, folder, inputs, refresh, world_data)
+        inputs |= {"world": world and str(world), "algorithm": algorithm}
+        trainer, adviser = _ppo(source, policy, ids, settings, folder, inputs)
+        with begin(inputs) as run:
+            return _run_ppo(trainer, adviser, policy, run)
+    refresher = None
+    if refresh.rounds and isinstance(source, Simulator):
+        refresher = Refresher(source, ids, refresh, settings, world_data, folder)
+        inputs |= {"refresh": to_plain(refresh)}
+    with begin(inputs) as run:
+        return _run_grpo(source, policy, ids, settings, refresher, run)

@@ -1,19 +1,25 @@
 """From episode files to a trained world in a run folder."""
 
 import warnings
+from pathlib import Path
 
 from steerworld.checks.tools.binding import bound_weighted
 from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.calls import TOOLS
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
+from steerworld.core.protocols import World
+from steerworld.core.seeds import digest_of
 from steerworld.core.types import Json
-from steerworld.data.sources import Sources, Weighted, mix
+from steerworld.data.sources import Mixture, Sources, Weighted, mix
 from steerworld.evaluation.fidelity import evaluate_world
 from steerworld.models.store import require_apart
+from steerworld.training import team
 from steerworld.training.run import Run, check_free
+from steerworld.training.sharding import shard
 from steerworld.world.customers import as_customers
-from steerworld.world.train import WorldSettings, fit_world, new_world, read_logs
+from steerworld.world.loading import load_world
+from steerworld.world.train import Log, WorldSettings, fit_world, new_world, read_logs, stream_world
 
 
 def _as_played(kept: list[Weighted], toolbox: Toolbox | None, role: str) -> list[Weighted]:
@@ -40,19 +46,38 @@ def train_world(
     `spec` is the spec file of the episodes' tools. The world keeps its path, and reads it again whenever it is used.
     """
     settings, folder = settings or WorldSettings(), check_free(out, overwrite)
-    mixture, toolbox = mix(episodes, settings.hold_out), Toolbox.open(spec) if spec else None
+    mixture, toolbox = mix(episodes, settings.hold_out, settings.shard_megabytes), Toolbox.open(spec) if spec else None
     for name, held in mixture.held_out.items():
         require(not any(e.simulated for e in held), f"Some {name} episodes were simulated; hold out real ones only.")
     steered = any(step.directives for episode, _ in mixture.kept for step in episode.steps)
     steerable = settings.role != "customer" and (steered if settings.steerable is None else settings.steerable)
-    logs = read_logs(_as_played(mixture.kept, toolbox, settings.role), settings if steerable else None)
+
+    def as_logs(some: list[Weighted]) -> list[Log]:
+        return read_logs(_as_played(some, toolbox, settings.role), settings if steerable else None)
+
+    logs, spool = as_logs(mixture.kept), mixture.spool
     world = new_world(logs, settings, tool_spec=toolbox.path if toolbox and settings.role != "customer" else "")
     require_apart(world._model.backbone, folder)
-    run = Run(folder, "world train", settings, mixture.record())
-    summary = fit_world(world, logs, settings, run) | {"duplicate_episodes": mixture.duplicates}
-    if toolbox:
-        summary["state"] = "tables" if toolbox.closed else "hindsight"
-    if mixture.held_out:
-        world._save(folder / "checkpoint")  # Scoring unseen logs can fail, and the training must outlive that.
-        summary["held_out"] = {name: evaluate_world(world, held) for name, held in mixture.held_out.items()}
-    return run.finish(summary, world._save)
+    if sharded := settings.fsdp and team.size() > 1:
+        require(not world._model.backbone.is_adapter, f"{settings.model} is an adapter; leave fsdp out.")
+        shard(world._model.backbone)
+    basis = {"episodes_digest": mixture.digest, "facts_digest": digest_of([digest_of(log.turns) for log in logs])}
+    with Run(folder, "world train", settings, mixture.record(), basis=basis, overwrite=overwrite) as run:
+        if spool:
+            del logs[:], mixture.kept[:]
+            summary: dict[str, Json] = {"episodes": spool.episodes, "transitions": spool.steps}
+            summary |= stream_world(world, lambda number: as_logs(spool.shard(number)), len(spool), settings, run)
+        else:
+            summary = fit_world(world, logs, settings, run)
+        summary |= {"duplicate_episodes": mixture.duplicates}
+        if toolbox:
+            summary["state"] = "tables" if toolbox.closed else "hindsight"
+        if mixture.held_out:
+            run.let_go()  # Scoring unseen logs can fail, and the training must outlive that.
+            summary["held_out"] = team.by_first(lambda: _held_out(world if not sharded else None, folder, mixture))
+        return run.finish(summary, world._save)
+
+
+def _held_out(world: World | None, folder: Path, mixture: Mixture) -> dict[str, Json]:
+    world = world or load_world(folder / "checkpoint")
+    return {name: evaluate_world(world, held) for name, held in mixture.held_out.items()}

@@ -14,12 +14,20 @@ from steerworld.core.errors import require
 from steerworld.core.records import require_range
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Directive, Episode, Json, Outcome, Spec, Step, Turn
-from steerworld.data.sources import Weighted
+from steerworld.data.sources import SHARD_MEGABYTES, Weighted
 from steerworld.models.backbone import Convention
 from steerworld.models.store import Model, new_model
 from steerworld.models.windows import Tokens, Window, one_by_one
 from steerworld.training.run import Run
-from steerworld.training.supervised import Example, FitSettings, SupervisedSettings, fit, next_token_example
+from steerworld.training.supervised import (
+    Example,
+    Feed,
+    FitSettings,
+    Shard,
+    SupervisedSettings,
+    fit,
+    next_token_example,
+)
 from steerworld.world.endings import tagged
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
@@ -66,11 +74,18 @@ class WorldSettings(SupervisedSettings):
     """The share of ordinary steps that are given a true pin, ending, length or page size."""
     directive_dropout: float = 0.1
     """The share of faults whose directive is dropped."""
+    shard_megabytes: float = SHARD_MEGABYTES
+    """Episodes with more text than this are streamed from disk, this much at a time."""
+    fsdp: bool = False
+    """Divide a pretrained model's weights, gradients and optimiser state among the processes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not self.seen_facts or self.view == "agent", "seen_facts is for the agent's view; set view to agent.")
         require_range(self, 0, "history")
+        require_range(self, 0, "shard_megabytes", strict=True)
+        whole = self.model != "compact" and not self.lora_rank
+        require(whole or not self.fsdp, "fsdp is for a pretrained model that is trained whole; leave it out.")
         require_range(self, 2, "max_tokens")
         require_range(self, 0, "whole_rate", "pin_rate", "relabel_rate", "steer_rate", "directive_dropout", most=1)
         fits = bool(self.block_sizes) and all(0 < size <= self.context for size in self.block_sizes)
@@ -270,6 +285,25 @@ def example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Win
     return lambda window, rng: noise.example(relabel(window, rng), rng)
 
 
+def _shard(world: WorldModel, weighed: Sequence[tuple[Window, float]]) -> Shard:
+    windows = [window for window, _ in weighed]
+    return Shard(windows, [weight for _, weight in weighed], example_maker(world, windows))
+
+
+def _fit(world: WorldModel, feed: Feed, settings: FitSettings, run: Run) -> dict[str, Json]:
+    summary = fit(world._model.backbone, feed, settings, run=run, label="Training the world", save=world._save)
+    directives = world._config.directives
+    return ({"directives": list(directives)} if directives else {}) | {"view": world.view} | summary
+
+
+def stream_world(
+    world: WorldModel, logs_of: Callable[[int], Sequence[Log]], shards: int, settings: FitSettings, run: Run
+) -> dict[str, Json]:
+    """`fit_world` for logs that are read a shard at a time."""
+    feed = Feed(lambda number: _shard(world, weigh_windows(world, logs_of(number))), shards, settings.seed)
+    return {"shards": shards} | _fit(world, feed, settings, run)
+
+
 def fit_world(
     world: WorldModel,
     logs: Sequence[Log],
@@ -280,16 +314,13 @@ def fit_world(
     mistake_weight: float = 1.0,
 ) -> dict[str, Json]:
     """Trains `world` in place, from wherever its weights stand."""
-    windows, weights = zip(*weigh_windows(world, logs, mistakes, mistake_weight), strict=True)
-    make, backbone = example_maker(world, windows), world._model.backbone
-    summary = fit(
-        backbone, windows, make, settings, run=run, label="Training the world", save=world._save, odds=weights
-    )
+    shard = _shard(world, weigh_windows(world, logs, mistakes, mistake_weight))
+    require(bool(shard.windows), "No step of these episodes can be learned from; train on real episodes.")
+    summary = _fit(world, Feed(lambda _: shard, 1, settings.seed), settings, run)
     config = world._config
     quoter = _quoter(logs, config.quotes, config.facts)
     turns = (turn for log in logs for turn in log.written("", False, quoter))
     lengths = [len(world._model.tokenizer.encode(turn.observation)) + 1 for turn in turns]
     cut = sum(length > config.max_tokens for length in lengths)
-    counts: dict[str, Json] = {"episodes": len(logs), "transitions": len(lengths), "distinct_sequences": len(windows)}
-    counts |= {"directives": list(config.directives)} if config.directives else {}
-    return counts | {"cut_observations": cut, "view": world.view} | summary
+    counts: dict[str, Json] = {"episodes": len(logs), "transitions": len(lengths)}
+    return counts | {"distinct_sequences": len(shard.windows), "cut_observations": cut} | summary

@@ -15,14 +15,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from steerworld.models.devices import has_bf16
 from steerworld.models.hub.checkpoint import Checkpoint
 
 CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _bases: WeakValueDictionary[object, "Base"] = WeakValueDictionary()
-
-
-def _frozen_type() -> torch.dtype:
-    return torch.bfloat16 if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else torch.float32
 
 
 class Adapter:
@@ -58,7 +55,7 @@ class Base:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
-        self.model = checkpoint.weights(_frozen_type()).requires_grad_(False)
+        self.model = checkpoint.weights(torch.bfloat16 if has_bf16() else torch.float32).requires_grad_(False)
         self.wrapper: Any = None
         # Rounded, so that it is the same in either type.
         samples = torch.cat([weight.flatten()[-256:] for _, weight in sorted(self.model.named_parameters())])

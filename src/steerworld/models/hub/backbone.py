@@ -1,6 +1,7 @@
 """A stock transformers model as a backbone: trained whole, through a LoRA adapter, or frozen."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -11,18 +12,20 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint as recomputed
 
 from steerworld.core.errors import require
-from steerworld.models.backbone import Backbone, Cache
+from steerworld.models.backbone import Backbone, Cache, Pick
+from steerworld.models.devices import sent
 from steerworld.models.hub.adapters import Adapter, Base
 from steerworld.models.hub.batch import Batch
-from steerworld.models.hub.checkpoint import Checkpoint, hushed, run, run_trunk
+from steerworld.models.hub.checkpoint import Checkpoint, hushed, run, run_head, run_to_head, run_trunk
 from steerworld.models.hub.pool import Pool
 from steerworld.models.layout import Layout
 
 ADDED_MASK = -1
 """The mask's id for a model that has none. Its embedding is kept beside the model, whose vocabulary stays as it is."""
-_PASS_TOKENS = 8192
+_PASS_TOKENS, MOST_LOGITS, _GPU_STRIDE = 8192, 1 << 26, 8
 _EXTRAS = "steerworld.safetensors"
 
 
@@ -41,6 +44,7 @@ class Pretrained(Backbone):
         self.adapter_weights = nn.ParameterList(self._adapter.weights if self._adapter else ())
         embedding = self.model.get_input_embeddings().weight.detach()
         self.width, self.checkpointing = self.model.get_output_embeddings().weight.shape[1], False
+        self.bf16, self.stride = False, 1 if embedding.is_cpu else _GPU_STRIDE
         self.mask_embedding = nn.Parameter(embedding.mean(0, dtype=torch.float32))
         self._pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
 
@@ -50,6 +54,23 @@ class Pretrained(Backbone):
 
     def forward(self, layouts: Sequence[Layout]) -> Tensor:
         return self._run(Batch(layouts, self.convention, self.model.device))
+
+    def pick(self, layouts: Sequence[Layout], pick: Pick, rows: Sequence[int] | None = None) -> Tensor:
+        batch, size = Batch(layouts, self.convention, self.model.device), MOST_LOGITS // self.model.config.vocab_size
+        index = slice(None) if rows is None else sent(rows, self.model.device)
+        if len(batch.outputs if rows is None else rows) <= size or not self.model.head_stands_alone:
+            return pick(self._run(batch)[index], slice(None))
+
+        def some(inputs: Tensor, part: slice) -> Tensor:
+            self._activate()
+            with self._precision():
+                logprobs = run_head(self.model, inputs)
+            return pick(logprobs, part)
+
+        # Each slice's logits are dropped at once, and computed again in the backward pass.
+        slices = enumerate(self._run(batch, run_to_head)[index].split(size))
+        parts = (recomputed(some, one, slice(n * size, (n + 1) * size), use_reentrant=False) for n, one in slices)
+        return torch.cat(list(parts))
 
     def states(self, layouts: Sequence[Layout]) -> Tensor:
         return self._run(Batch(layouts, self.convention, self.model.device), run_trunk)
@@ -64,9 +85,23 @@ class Pretrained(Backbone):
             rows = max(1, _PASS_TOKENS // max(map(len, wholes), default=1))
             parts = [self.forward(wholes[first : first + rows]) for first in range(0, len(wholes), rows)]
             return torch.cat(parts or [torch.empty(0, 0)]), [Cache(stream) for stream in streams]
+        return self._extend(layouts, caches, streams)
+
+    @torch.inference_mode()
+    def follow(self, tokens: Tensor, caches: Sequence[Cache]) -> tuple[Tensor, list[Cache]]:
+        return self._extend([Layout.asking([0])] * len(caches), caches, [(*one.tokens, 0) for one in caches], tokens)
+
+    def _extend(
+        self,
+        layouts: Sequence[Layout],
+        caches: Sequence[Cache],
+        streams: Sequence[tuple[int, ...]],
+        tokens: Tensor | None = None,
+    ) -> tuple[Tensor, list[Cache]]:
         pool = self._pools.setdefault(self.version, Pool())
         past = [cache.state.slots if cache.tokens else np.empty(0, np.int64) for cache in caches]
         batch = Batch(layouts, self.convention, self.model.device, pool, past)
+        batch.tokens = batch.tokens if tokens is None else tokens
         grown = [
             Cache(stream, pool.hold(keys[: len(stream)])) for stream, keys in zip(streams, batch.keys, strict=True)
         ]
@@ -77,13 +112,17 @@ class Pretrained(Backbone):
             with torch.inference_mode(False):
                 self._base.activate(self._adapter)
 
+    def _precision(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.model.device.type, torch.bfloat16) if self.bf16 else nullcontext()
+
     def _run(self, batch: Batch, through: Callable[[Any, Batch, Tensor], Tensor] = run) -> Tensor:
         self._activate()
         if self.checkpointing and torch.is_grad_enabled():
             batch.before_layer = self._activate
         embedded = self.model.get_input_embeddings()(batch.tokens.clamp(min=0))
         masks = (batch.tokens == ADDED_MASK)[:, None]
-        return through(self.model, batch, torch.where(masks, self.mask_embedding.to(embedded.dtype), embedded))
+        with self._precision():
+            return through(self.model, batch, torch.where(masks, self.mask_embedding.to(embedded.dtype), embedded))
 
     def copy(self) -> "Pretrained":
         if self._adapter:
@@ -92,7 +131,7 @@ class Pretrained(Backbone):
             source = self._checkpoint.weights(torch.float32) if self._base else deepcopy(self._own)
         twin = Pretrained(self._checkpoint, source)
         twin.mask_embedding.data.copy_(self.mask_embedding.data)
-        twin.checkpointing = self.checkpointing
+        twin.checkpointing, twin.bf16 = self.checkpointing, self.bf16
         return twin
 
     def save(self, folder: Path) -> None:

@@ -20,11 +20,13 @@ from transformers import AttentionInterface
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from steerworld.models.backbone import Convention
+from steerworld.models.devices import sent
 from steerworld.models.hub.pool import Pool, Slots
+from steerworld.models.hub.tiles import Tiles
 from steerworld.models.layout import Layout
 
 _ATTENTION = "steerworld"
-_FEW_QUERIES = 64
+_FEW_QUERIES, _LONG = 64, 2048
 _running: ContextVar["Batch"] = ContextVar("batch")
 
 
@@ -111,20 +113,27 @@ class Batch:
         self._bands, self._unpad = self._make_bands()
         self._runs: tuple[Tensor, Tensor, Tensor] | None = None
         self.attended = 0
+        self.head_inputs: list[Tensor] | None = None
+        """If set, what the output head would be given is put here, and it computes nothing."""
         self.before_layer: Callable[[], None] | None = None
         """If set, layers are computed again in the backward pass, and this first puts the model back as it was."""
 
     def tensor(self, array: Any) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return sent(array, self._device)
 
-    def _make_bands(self) -> tuple[list[_Band], Tensor]:
+    def _make_bands(self) -> tuple[list[_Band | Tiles], Tensor]:
         groups: list[list[int]] = []
-        for row in sorted(range(len(self.layouts)), key=lambda row: len(self.layouts[row])):
+        long = [row for row, layout in enumerate(self.layouts) if len(layout) > _LONG]
+        for row in sorted(set(range(len(self.layouts))) - set(long), key=lambda row: (len(self.layouts[row]), row)):
             if not groups or len(self.layouts[row]) > 1.25 * len(self.layouts[groups[-1][0]]) + 8:
                 groups.append([])
             groups[-1].append(row)
-        bands, unpad, offset = [_Band(self, rows) for rows in groups], np.empty(self.starts[-1], np.int64), 0
-        for band, rows in zip(bands, groups, strict=True):
+        bands: list[_Band | Tiles] = [_Band(self, rows) for rows in groups]
+        bands += [
+            Tiles(self.layouts[n], self.starts[n], self.keys[n], full=self.full, device=self._device) for n in long
+        ]
+        unpad, offset = np.empty(self.starts[-1], np.int64), 0
+        for band, rows in zip(bands, [*groups, *([row] for row in long)], strict=True):
             for row in rows:
                 unpad[self.starts[row] : self.starts[row + 1]] = offset + np.arange(len(self.layouts[row]))
                 offset += band.width
@@ -182,7 +191,12 @@ def _attend(_: nn.Module, q: Tensor, k: Tensor, v: Tensor, *__: Any, **options: 
 
 
 def _before_head(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return (inputs[0].index_select(1, _running.get().outputs), *inputs[1:])
+    batch = _running.get()
+    wanted = inputs[0].index_select(1, batch.outputs)
+    if batch.head_inputs is not None:
+        batch.head_inputs.append(wanted[0])
+        wanted = wanted[:, :0]
+    return (wanted, *inputs[1:])
 
 
 def _before_convolution(module: Any, inputs: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

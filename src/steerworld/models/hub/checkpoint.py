@@ -16,6 +16,7 @@ from transformers.utils.hub import cached_file
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.records import from_plain, to_plain
 from steerworld.models.backbone import Convention
+from steerworld.models.devices import chosen_device
 from steerworld.models.hub.batch import Batch, attach
 from steerworld.models.hub.families import PUBLISHED, Family
 from steerworld.models.layout import Layout
@@ -115,12 +116,15 @@ class Checkpoint:
             ends = getattr(self.config, "eos_token_id", None)
         return [ends] if isinstance(ends, int) else list(ends or ())
 
+    @property
+    def kind(self) -> Any:
+        masked = self.config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        return AutoModelForMaskedLM if masked else AutoModelForCausalLM
+
     def weights(self, dtype: torch.dtype, vocabulary: int = 0) -> Any:
         """The stock model, from safetensors only, with room for `vocabulary` tokens and ready to run a `Batch`."""
-        masked = self.config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-        kind: Any = AutoModelForMaskedLM if masked else AutoModelForCausalLM
         with loading(self.name):
-            model, report = kind.from_pretrained(
+            model, report = self.kind.from_pretrained(
                 self.name,
                 revision=self.revision,
                 config=self.config,
@@ -135,9 +139,9 @@ class Checkpoint:
             if vocabulary > model.get_input_embeddings().num_embeddings:
                 model.resize_token_embeddings(vocabulary, mean_resizing=False)
         # Without dropout, the trainer's log-probabilities are the sampler's.
-        model = model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+        model = model.eval().to(chosen_device())
         try:
-            _attach_and_verify(model, Convention(attention="full" if masked else "causal"))
+            _attach_and_verify(model, Convention(attention="full" if self.kind is AutoModelForMaskedLM else "causal"))
         except (ValueError, RuntimeError, TypeError, IndexError, AttributeError) as error:
             cause = str(error).partition("\n")[0]
             raise SteerworldError(
@@ -155,16 +159,36 @@ def _attach_and_verify(model: Any, convention: Convention) -> None:
     with hushed():
         attach(model)
     batch = Batch([first, second], convention, model.device)
-    ours = run(model, batch, model.get_input_embeddings()(batch.tokens)).exp()
+    embedded = model.get_input_embeddings()(batch.tokens)
+    ours = run(model, batch, embedded)
     tolerance = 1e-2 if model.dtype == torch.float32 else 0.3
-    if not batch.attended or (ours - theirs).abs().sum(-1).mean() > tolerance:
+    if not batch.attended or (ours.exp() - theirs).abs().sum(-1).mean() > tolerance:
         raise ValueError("its results change")
+    # Some families scale or cap their logits after the head, so it cannot be run by itself.
+    batch = Batch([first, second], convention, model.device)
+    model.head_stands_alone = torch.allclose(
+        run_head(model, run_to_head(model, batch, embedded)), ours, atol=1e-6, rtol=0
+    )
 
 
 def run(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
     """Log-probabilities [outputs, vocabulary], from embedded tokens [tokens, width]."""
     logits: torch.Tensor = _call(model, batch, embedded).logits
     return logits[0].float().log_softmax(-1)
+
+
+def run_to_head(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
+    """The first half of `run`: what the head is given, [outputs, width]."""
+    batch.head_inputs = found = []
+    _call(model, batch, embedded)
+    batch.head_inputs = None
+    return found[0]
+
+
+def run_head(model: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """The second half, for any of those rows."""
+    logits: torch.Tensor = model.get_output_embeddings().forward(inputs)
+    return logits.float().log_softmax(-1)
 
 
 def run_trunk(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:

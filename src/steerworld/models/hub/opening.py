@@ -9,6 +9,7 @@ import torch
 
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import read_json
+from steerworld.models.devices import has_bf16
 from steerworld.models.hub import adapters
 from steerworld.models.hub.backbone import ADDED_MASK, Pretrained
 from steerworld.models.hub.checkpoint import Checkpoint, loading
@@ -54,6 +55,7 @@ def open_pretrained(name: str, use: Use | None, tuning: Tuning | None) -> tuple[
         source = checkpoint.weights(torch.float32)
     backbone = Pretrained(checkpoint, source)
     backbone.checkpointing = bool(tuning and tuning.checkpointing)
+    backbone.bf16 = bool(tuning and (has_bf16() if tuning.bf16 is None else tuning.bf16))
     with loading(name):
         backbone.load_extras(folder)
     return backbone, tokenizer

@@ -1,0 +1,27 @@
+"""Keeps two processes from writing one result."""
+
+import fcntl
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from steerworld.core.errors import SteerworldError
+from steerworld.core.files import cannot_write
+
+
+def locked(file: Path, what: object) -> BinaryIO:
+    """The file, made if need be and open to read and append. It is free again once it is closed or its process dies."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        opened = file.open("a+b", buffering=0)
+    except OSError as error:
+        raise cannot_write(what, error) from error
+    with suppress(OSError):  # Some cluster file systems have no locks.
+        try:
+            fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            opened.close()
+            raise SteerworldError(
+                f"Another process is writing {what}; wait for it, or choose another place."
+            ) from error
+    return opened

@@ -1,0 +1,54 @@
+"""Block-sparse attention over one long layout, which never makes a mask of all its pairs of tokens."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from steerworld.models.devices import sent
+from steerworld.models.layout import Layout
+
+_TILE = 512
+
+
+class Tiles:
+    """Each tile of queries is given only the keys that some query in it may see."""
+
+    def __init__(
+        self, layout: Layout, first: int, slots: NDArray[np.int64], *, full: bool, device: torch.device
+    ) -> None:
+        """The layout begins at the token `first` of its batch. `slots` are those of its cache, and then its own."""
+        self.width, self._first, cached = len(layout), first, len(slots) - len(layout)
+        reaches = np.full((3, len(layout)), len(slots)) if full else layout.reaches() + cached
+        self._slots, self._reaches = sent(slots, device), sent(reaches, device)
+        self._places = sent(np.concatenate([np.arange(cached), np.add(layout.positions, cached)]), device)
+        self._cached, self._tiles = cached, []
+        for at in range(0, len(layout), _TILE):
+            prefix, start, stop = reaches[:, at : at + _TILE]
+            own = np.arange(max(prefix.max(), start.min()), stop.max())
+            self._tiles.append((slice(at, at + _TILE), sent(np.concatenate([np.arange(prefix.max()), own]), device)))
+
+    def _tile(
+        self, rows: slice, keys: Tensor, scale: float | None, window: int | None, q: Tensor, kv: Tensor
+    ) -> Tensor:
+        prefix, start, stop = self._reaches[:, rows, None]
+        sees = (keys < prefix) | ((keys >= start) & (keys < stop))
+        if window is not None:
+            sees &= (self._places[self._cached :][rows, None] - self._places[keys]).abs() < window
+        k, v = kv.index_select(0, self._slots[keys]).repeat_interleave(q.shape[1] // kv.shape[2], 2).permute(1, 2, 0, 3)
+        mixed = F.scaled_dot_product_attention(q.transpose(0, 1)[None], k[None], v[None], sees, scale=scale)
+        return mixed[0].transpose(0, 1)
+
+    def attend(self, q: Tensor, kv: Tensor, scale: float | None, window: int | None) -> Tensor:
+        """From q [tokens, heads, size] and kv [slots, 2, key heads, size], [the layout's tokens, heads, size]."""
+        own, parts = q[self._first : self._first + self.width], []
+        for rows, keys in self._tiles:
+            tile = partial(self._tile, rows, keys, scale, window)
+            # Kept for the backward pass, the tiles' masks and keys would grow with the square of the length.
+            again = torch.is_grad_enabled()
+            parts.append(checkpoint(tile, own[rows], kv, use_reentrant=False) if again else tile(own[rows], kv))
+        return torch.cat(parts)
