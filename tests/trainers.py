@@ -61,8 +61,8 @@ def train(kind, inputs, out, **changes):
     if kind in worlds:
         return sw.train_world(logs, out, replace(worlds[kind], **changes), overwrite=overwrite)
     if kind == "clone":
-        how = sw.CloneSettings(steps=6, batch_tokens=600, compact=TINY, successes_only=False, **changes)
-        return sw.clone_agent(logs, out, how, overwrite=overwrite)
+        how = sw.CloneSettings(steps=6, batch_tokens=600, compact=TINY, successes_only=False)
+        return sw.clone_agent(logs, out, replace(how, **changes), overwrite=overwrite)
     extras = {"init": start, "overwrite": overwrite}
     if kind == "refreshed":
         env = sw.Simulator(env, sw.load_world(inputs / "world"), sw.SimulatorSettings(reward="replay"))

@@ -10,9 +10,11 @@ from steerworld.agent.critic import Critic
 from steerworld.core.directives import directive_of, wording
 from steerworld.models.remote.cache import ReplyCache
 
-from helpers import KITCHEN_WIN, Kitchen, queries_of, run
+from corridor import logged
+from helpers import KITCHEN_WIN, Kitchen, Script, queries_of, run
 
 FIRST = Path(__file__).parent / "1"
+COLLECTED = sw.CollectSettings(episodes=3, max_steps=1, batch=1)
 
 
 def transcript(episode):
@@ -48,6 +50,31 @@ def test_a_wm_ppo_run_keeps_its_values_and_its_foresight():
     spec, opening = episode.task.spec.for_agent(), episode.task.opening
     prompts = [policy._script.prompt(sw.View(spec=spec, opening=opening, steps=episode.steps[:n])) for n in (0, 1, 6)]
     assert Critic.beside(policy, folder).values([prompts]) == pytest.approx([0.08793, 0.08691, 0.08574], abs=1e-4)
+
+
+def trained(kind, out):
+    small = sw.CompactSettings(layers=1, width=4, heads=1, vocabulary=300)
+    if kind == "world":
+        return sw.train_world("1/episodes.jsonl", out, sw.WorldSettings(steps=40, batch_tokens=1, compact=small))
+    shared = {"iterations": 4, "tasks": 1, "max_steps": 2}
+    how = sw.GrpoSettings(**shared) if kind == "grpo" else sw.WmPpoSettings(**shared, warm_up=1, branches=1)
+    return sw.train_agent(Kitchen(), out, how, init="2/stopped/start")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["world", "grpo", "wm-ppo"])
+def test_a_run_that_was_stopped_halfway_is_resumed(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(FIRST.parent)
+    kept = logged(folder := shutil.copytree(f"2/stopped/{kind}", tmp_path / "run"))
+    trained(kind, folder)
+    assert logged(folder)[:2] == kept and len(logged(folder)) == 4
+
+
+def test_a_stopped_collection_is_resumed(tmp_path):
+    """It has two episodes, whose actor waved. Whoever goes on does not."""
+    shutil.copy(FIRST.parent / "2" / "collected.jsonl.unfinished", tmp_path)
+    sw.collect(Kitchen(), out := tmp_path / "collected.jsonl", COLLECTED, agent=Script("look"))
+    assert [one.steps[0].action.text for one in sw.read_episodes(out)] == ["wave", "wave", "look"]
 
 
 def test_an_endpoints_cache_opens(tmp_path):

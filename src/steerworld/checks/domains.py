@@ -186,5 +186,5 @@ def require_goals(tasks: Iterable[Task]) -> None:
 
 
 def require_rewards(env: Environment, tasks: Iterable[Task]) -> None:
-    if env.simulated and not env._rewards_by_replay:
+    if env.simulated and not env._rewards_by_replay and not env._keeps_goals:
         require_goals(tasks)

@@ -54,6 +54,8 @@ class Environment(ABC):
     """Whether a fault in one episode of a batch leaves the others their answers."""
     _rewards_by_replay: bool = False
     """Whether it is a simulator that has each finished episode judged for real."""
+    _keeps_goals: bool = False
+    """Whether it gives rewards by goals that its tasks do not show."""
 
     @abstractmethod
     def task_ids(self, split: str) -> Sequence[str]:

@@ -47,7 +47,7 @@ def is_url(name: str) -> bool:
     return name.partition("://")[0].lower() in _SCHEMES and "://" in name
 
 
-class _Link:
+class Link:
     """After any fault it is closed, so that a late reply can never answer the next request."""
 
     def __init__(self, url: str, timeout: float, headers: dict[str, str]) -> None:
@@ -90,19 +90,66 @@ class _Link:
         self._stack.close()
 
 
-def _schema(url: str, timeout: float, headers: dict[str, str]) -> dict[str, Json]:
-    import requests
+class Server:
+    """One server's address, its schema, and the connections that are open to it."""
 
-    try:
-        with requests.Session() as session:
-            session.trust_env = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
-            with session.get(url, headers=headers, timeout=timeout, stream=True, allow_redirects=False) as reply:
-                require(reply.status_code != 401, f"{url} wants a token; name its variable in env.token_variable.")
-                reply.raise_for_status()
-                return {**json.loads(reply.raw.read(_LONGEST, decode_content=True))["action"]}
-    except (requests.RequestException, ValueError, KeyError, TypeError, RecursionError) as error:
-        cause = "nothing answers there" if isinstance(error, requests.ConnectionError) else f"{error!s:.100}"
-        raise SteerworldError(f"Cannot read {url} ({cause}); give the address of a running OpenEnv server.") from error
+    def __init__(self, url: str, settings: OpenEnvSettings) -> None:
+        require(
+            find_spec("websockets") is not None,
+            'OpenEnv needs an extra; run `pip install ".[openenv]"` in the checkout.',
+        )
+        scheme, _, rest = url.partition("://")
+        rest, secure = rest.rstrip("/").removesuffix("/ws"), _SCHEMES[scheme.lower()] == "wss"
+        require(not {*"@?#"} & {*rest}, "An OpenEnv address has no user, query or fragment; leave them out.")
+        self.name, self.settings, self._links = rest, settings, set[Link]()
+        self._http, self._socket = f"http{'s' * secure}://{rest}", f"ws{'s' * secure}://{rest}/ws"
+        self.schema = self.get("schema", "action")
+
+    def get(self, route: str, needed: str) -> dict[str, Json]:
+        """A JSON object that has the `needed` key."""
+        import requests
+
+        url, how = f"{self._http}/{route}", self.settings
+        try:
+            with requests.Session() as session:
+                session.trust_env = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
+                with session.get(
+                    url, headers=how._headers(), timeout=how.timeout, stream=True, allow_redirects=False
+                ) as reply:
+                    require(reply.status_code != 401, f"{url} wants a token; name its variable in env.token_variable.")
+                    if reply.status_code != 400:
+                        reply.raise_for_status()
+                    found = {**json.loads(reply.raw.read(_LONGEST, decode_content=True))}
+                    require(found.get("code") != "VALIDATION_ERROR", f"{found.get('message')!s:.300}")
+                    if not isinstance(found[needed], dict | list):
+                        raise TypeError(f"its {needed} is no object or list")
+                    return found
+        except (requests.RequestException, ValueError, KeyError, TypeError, RecursionError) as error:
+            cause = "nothing answers there" if isinstance(error, requests.ConnectionError) else f"{error!s:.100}"
+            remedy = "give the address of a running OpenEnv server"
+            raise SteerworldError(f"Cannot read {url} ({cause}); {remedy}.") from error
+
+    def begin(self, options: dict[str, Json]) -> tuple[Link, str, dict[str, Json]]:
+        """A new episode, and the reply to its reset."""
+        for pause in (*_PATIENCE, 0):  # A server frees a closed episode's place a moment later.
+            link = Link(self._socket, self.settings.timeout, self.settings._headers())
+            link.send("reset", options)
+            kind, data = link.receive()
+            if data.get("code") != "CAPACITY_REACHED":
+                break
+            link.close()
+            data["message"] = f"The server is full; lower env.sessions from {self.settings.sessions}, or free it."
+            time.sleep(pause)
+        self._links.add(link)
+        return link, kind, data
+
+    def release(self, links: Sequence[Link]) -> None:
+        for link in links:
+            link.close()
+            self._links.discard(link)
+
+    def close(self) -> None:
+        self.release(list(self._links))
 
 
 def _text(observation: Json) -> str:
@@ -118,38 +165,20 @@ class OpenEnv(Seeded):
 
     _keeps_apart = True
 
-    def __init__(self, url: str, settings: OpenEnvSettings) -> None:
+    def __init__(self, server: Server) -> None:
         super().__init__()
-        require(
-            find_spec("websockets") is not None,
-            'OpenEnv needs an extra; run `pip install ".[openenv]"` in the checkout.',
-        )
-        scheme, _, rest = url.partition("://")
-        rest, secure = rest.rstrip("/").removesuffix("/ws"), _SCHEMES[scheme.lower()] == "wss"
-        require(not {*"@?#"} & {*rest}, "An OpenEnv address has no user, query or fragment; leave them out.")
-        self.name, self._settings, self._capacity = rest, settings, settings.sessions
-        self._url = f"{_SCHEMES[scheme.lower()]}://{rest}/ws"
-        schema = _schema(f"http{'s' * secure}://{rest}/schema", settings.timeout, settings._headers())
+        self._server, self.name, self._capacity = server, server.name, server.settings.sessions
+        schema = dict(server.schema["action"])
         fields = {key: one for key, one in schema.get("properties", {}).items() if key != "metadata"}
         needed = schema.get("required") or list(fields)
         self._mcp, self._schema = "tool_name" in fields, schema | {"properties": fields}
         self._field = needed[0] if len(needed) == 1 and fields.get(needed[0], {}).get("type") == "string" else ""
-        self._links: set[_Link] = set()
 
-    def _start(self, seed: int) -> tuple[_Link, Feedback]:
-        for pause in (*_PATIENCE, 0):  # A server frees a closed episode's place a moment later.
-            link = _Link(self._url, self._settings.timeout, self._settings._headers())
-            link.send("reset", {"seed": seed})
-            kind, data = link.receive()
-            if data.get("code") != "CAPACITY_REACHED":
-                break
-            link.close()
-            data["message"] = f"The server is full; lower env.sessions from {self._settings.sessions}, or free it."
-            time.sleep(pause)
-        self._links.add(link)
+    def _start(self, seed: int) -> tuple[Link, Feedback]:
+        link, kind, data = self._server.begin({"seed": seed})
         return link, self._feedback(kind, data | {"code": None, "reward": 0})
 
-    def _spec(self, session: _Link) -> Spec:
+    def _spec(self, session: Link) -> Spec:
         session.send("state")
         kind, state = session.receive()
         state = {key: one for key, one in state.items() if key not in ("episode_id", "step_count") and kind == "state"}
@@ -187,7 +216,7 @@ class OpenEnv(Seeded):
         cut = bool(data.get("done") and info.get("truncated"))
         return feedback_of(_text(seen), data.get("reward"), bool(data.get("done")) and not cut, cut, info)
 
-    def step(self, sessions: Sequence[_Link], actions: Sequence[str]) -> list[Feedback]:
+    def step(self, sessions: Sequence[Link], actions: Sequence[str]) -> list[Feedback]:
         payloads = list(zip(sessions, map(self._payload, actions), strict=True))
         for link, payload in payloads:
             if payload is not None:
@@ -195,10 +224,8 @@ class OpenEnv(Seeded):
         unsent = Feedback(observation='Error: a call is a JSON object with a "name" and an object of "arguments".')
         return [unsent if payload is None else self._feedback(*link.receive()) for link, payload in payloads]
 
-    def release(self, sessions: Sequence[_Link]) -> None:
-        for link in sessions:
-            link.close()
-            self._links.discard(link)
+    def release(self, sessions: Sequence[Link]) -> None:
+        self._server.release(sessions)
 
     def close(self) -> None:
-        self.release(list(self._links))
+        self._server.close()

@@ -78,5 +78,6 @@ def openenv_routes(hall: Hall) -> list[BaseRoute]:
         conversation = Conversation(socket, hall.settings)
         await conversation.hold(talk)
 
-    described = {"/health": {"status": "healthy"}, "/metadata": about, "/schema": _SCHEMAS}
+    schemas = _SCHEMAS | {"steerworld": {"simulated": env.simulated}}
+    described = {"/health": {"status": "healthy"}, "/metadata": about, "/schema": schemas}
     return [*map(constant, described, described.values()), Route("/tasks", tasks), WebSocketRoute("/ws", episode)]

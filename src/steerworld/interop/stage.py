@@ -60,13 +60,14 @@ class Live(Running):
 
     def news(self) -> dict[str, Json]:
         """All that an agent may know of the last step. Verdicts and the reasons for refusals quote the state."""
-        own = {one.kind for one in self.given}
+        own, review = {one.kind for one in self.given}, self.last.review
         return {
             "step": len(self.steps),
             "outcome": self.outcome,
             "is_success": self.outcome == "success",
             "truncated": self.outcome == "truncated",
             "score": self.last.score,
+            "review": review and {"status": review.status, "replayed": review.replayed},
             "valid_actions": None if self.actions is None else [*self.actions],
             "refused_directives": [kind for why in self.last.refusals if (kind := why.split()[0]) in own],
         }

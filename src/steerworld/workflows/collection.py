@@ -82,7 +82,7 @@ def basis_of(env: Environment, task_ids: Sequence[str]) -> dict[str, Json]:
     return {
         "environment": env.name,
         "tasks_digest": digest_of(list(task_ids)),
-        "mix": to_plain(env._mix.entries) if env._mix else None,
+        "directives_digest": env._mix and digest_of(to_plain(env._mix.entries, defaults=False)),
         "simulator": env._describe() if isinstance(env, Simulator) else None,
         "world_weights_digest": world._model.digest() if isinstance(world, WorldModel) else None,
     }

@@ -19,9 +19,10 @@ from steerworld.envs.bfcl.environment import Bfcl, BfclSettings
 from steerworld.envs.conformance.checker import CheckSettings, conformance
 from steerworld.envs.house.environment import Alfworld, Household
 from steerworld.envs.logged import LoggedTasks
-from steerworld.envs.openenv import OpenEnv, OpenEnvSettings, is_url
+from steerworld.envs.openenv import OpenEnvSettings, is_url
 from steerworld.envs.own import is_own, open_own
 from steerworld.envs.science.environment import ScienceSettings, ScienceWorld
+from steerworld.envs.served import connect
 from steerworld.envs.shop.environment import Shop
 from steerworld.envs.workers.pool import Pooled
 from steerworld.envs.workers.process import WorkerSettings
@@ -81,7 +82,7 @@ def make_env(env: PathLike | Environment, **options: Json) -> Environment:
     if name in _BUILT_IN:
         return _BUILT_IN[name].make(_settings(_BUILT_IN[name].settings, options))
     if is_url(name):
-        return OpenEnv(name, _settings(OpenEnvSettings, options))
+        return connect(name, _settings(OpenEnvSettings, options))
     path = Path(name).expanduser()
     if os.path.isfile(path):  # noqa: PTH113 - never raises
         require(path.suffix != ".py", f"{name} is a program; name the class too, as {name}:Class.")

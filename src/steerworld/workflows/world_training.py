@@ -61,7 +61,11 @@ def train_world(
     if sharded := settings.fsdp and team.size() > 1:
         require(not world._model.backbone.is_adapter, f"{settings.model} is an adapter; leave fsdp out.")
         shard(world._model.backbone)
-    basis = {"episodes_digest": mixture.digest, "facts_digest": digest_of([digest_of(log.turns) for log in logs])}
+    basis = {
+        "episodes_digest": mixture.digest,
+        "facts_digest": digest_of([digest_of([turn.facts for turn in log.turns]) for log in logs]),
+        "tokens_digest": digest_of([world._model.tokenizer.encode(turn.observation) for turn in logs[0].turns]),
+    }
     with Run(folder, "world train", settings, mixture.record(), basis=basis, overwrite=overwrite) as run:
         if spool:
             del logs[:], mixture.kept[:]

@@ -179,7 +179,7 @@ def run(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
 
 def run_to_head(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
     """The first half of `run`: what the head is given, [outputs, width]."""
-    batch.head_inputs = found = []
+    batch.head_inputs = found = list[torch.Tensor]()
     _call(model, batch, embedded)
     batch.head_inputs = None
     return found[0]

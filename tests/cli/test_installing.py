@@ -1,0 +1,49 @@
+"""The package as a user gets it, outside the checkout. Its dependencies are borrowed from the tests' environment."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+_FEW = (
+    "demonstrations=10 policy_episodes=2 near_miss_episodes=5 noisy_episodes=2 grpo.max_steps=3 evaluation.max_steps=3"
+)
+
+
+def call(*command, **how):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **how).stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_the_demo_runs_from_an_installed_copy(way, tmp_path):
+    source, pip = tmp_path / "source", [sys.executable, "-m", "pip", "--quiet"]
+    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    if way == "wheel":
+        call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+        [target] = tmp_path.glob("*.whl")
+    else:
+        for words in ("init -q", "add .", "-c user.name=test -c user.email= -c commit.gpgsign=false commit -qm copy"):
+            call("git", *words.split(), cwd=source)
+        target = f"git+{source.as_uri()}"
+    call(sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv")
+    call(*pip, "--python", venv / "bin/python", "install", "--no-deps", target)
+    [packages] = venv.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))  # This reads none of its .pth files.
+
+    def names(root):
+        return {file.relative_to(root) for file in root.rglob("*.*") if file.suffix != ".pyc"}
+
+    assert names(packages / "steerworld") == names(source / "src/steerworld")
+    short = re.search(r"^steerworld (demo --set .*)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)[1]
+    few = [f"--set={one}" for one in _FEW.split()]
+    assert json.loads(call(venv / "bin/steerworld", *short.split(), *few, "--json", cwd=tmp_path))["tasks"] == 5
+    assert (tmp_path / "runs/demo-household-1/report.html").is_file()
