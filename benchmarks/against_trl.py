@@ -20,7 +20,7 @@ from steerworld.interop import trl as adapter
 
 from parts import Parts
 
-MODEL, TASKS, GROUP, TURNS, TOKENS, ITERATIONS = "HuggingFaceTB/SmolLM2-135M-Instruct", 2, 4, 8, 8, 2
+MODEL, TASKS, GROUP, TURNS, TOKENS, ITERATIONS = "HuggingFaceTB/SmolLM2-135M-Instruct", 1, 8, 8, 8, 1
 
 
 class Varied(Household):

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import steerworld as sw
-from steerworld.agent.grpo import action_logprobs, make_rows
+from steerworld.agent.grpo import action_logprobs, make_rows, packed
 from steerworld.agent.policy import Policy
 from steerworld.agent.scripts import PolicyConfig
 
@@ -21,15 +21,19 @@ def with_rewards(episodes):
     return [replace(first, steps=(*first.steps[:-1], replace(first.steps[-1], reward=1.0))), *rest]
 
 
+def scored(model, rows):
+    return torch.cat([action_logprobs(model.backbone, *one, 0.8) for one in packed(rows)])
+
+
 def played_rows(model, **config):
     """A group's actions and training rows, once it is shown that the trainer's odds are the sampler's."""
     policy = Policy(model, PolicyConfig(**{"context": 4096, "max_tokens": 6} | config), temperature=0.8)
     group = with_rewards(run(HOUSEHOLD, policy, ["train/0"] * 3, max_steps=6, keep_actions=True))
     rows = make_rows(policy, group, sw.GrpoSettings())
     steps = [step for episode in group for step in episode.steps]
-    assert [t for row in rows for t in row.example.targets] == [t for step in steps for t in step.action.tokens]
+    assert [t for row in rows for t in row.tokens] == [t for step in steps for t in step.action.tokens]
     sampled = torch.tensor([logprob for step in steps for logprob in step.action.logprobs])
-    assert_close(action_logprobs(model.backbone, rows, 0.8), sampled, atol=5e-4, rtol=1e-4)
+    assert_close(scored(model, rows), sampled, atol=5e-4, rtol=1e-4)
     return steps, rows
 
 
@@ -40,8 +44,10 @@ def test_sampler_and_trainer_agree_and_observations_carry_no_loss(model, spare):
     probe = Policy(model, PolicyConfig(context=4096, max_tokens=6))
     header = len(probe._script.prompt(sw.View(spec=task.spec.for_agent(), opening=task.opening)))
     steps, rows = played_rows(model, context=header + spare)
-    assert max(position for row in rows for position in row.example.layout.positions) < header + spare
+    assert max(len(whole) for row in rows for whole, _ in row.turns) <= header + spare
     assert spare < 600 or len(rows) == 3
+    apart = sum(len(packing) for row in rows for _, packing in packed([row]))
+    assert sum(len(packing) for _, packing in packed(rows)) < apart - header
     # Random ids seldom survive a round trip through text, so this would fail if the trainer tokenised again.
     assert any(model.tokenizer.encode(step.action.text) != step.action.tokens[:6] for step in steps)
 
@@ -51,7 +57,7 @@ def test_restricted_decoding_takes_valid_actions_and_is_trained_as_it_was_sample
     steps, rows = played_rows(model, restrict_actions=True)
     assert all(step.action.text in step.actions for step in steps)
     assert len({step.action.text for step in steps}) > 1
-    free = action_logprobs(model.backbone, [row._replace(allowed=()) for row in rows], 0.8)
+    free = scored(model, [row._replace(allowed=()) for row in rows])
     assert free.sum() < sum(sum(row.sampled_logprobs) for row in rows) - 10
 
 

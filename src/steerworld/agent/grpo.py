@@ -9,8 +9,9 @@ Departures from the original (Shao et al., 2024):
 """
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
 import torch
@@ -28,14 +29,15 @@ from steerworld.core.records import require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.models.backbone import Backbone
-from steerworld.models.generation import Allowed
+from steerworld.models.generation import Allowed, chosen_logprobs
+from steerworld.models.packing import Packing, passes
 from steerworld.models.uses import LoraSettings
+from steerworld.models.windows import Tokens, one_by_one
 from steerworld.training import team
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
 from steerworld.training.run import Run
 from steerworld.training.state import State, Trainer, restore_all, states_of
-from steerworld.training.supervised import Example, chunked, next_token_example, target_logprobs
 
 _PASS_TOKENS = 3072
 
@@ -72,13 +74,19 @@ class GrpoSettings(LoraSettings):
 
 
 class Row(NamedTuple):
-    example: Example
+    turns: list[tuple[Tokens, int]]
+    """Those of one window: each action with all that came before it, and the action's length."""
     sampled_logprobs: list[float]
     advantage: float
     weight: float
     """Each of its tokens' share of the episode, so that an episode's rows weigh 1 together."""
     allowed: Sequence[Allowed] = ()
     """For each token, those that it was sampled among, if decoding was restricted."""
+    group: int = 0
+
+    @property
+    def tokens(self) -> list[int]:
+        return [token for whole, length in self.turns for token in whole[-length:]]
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:
@@ -115,29 +123,43 @@ def make_rows(policy: Policy, group: Sequence[Episode], settings: GrpoSettings) 
             allowed = [
                 tokens for step in steps for tokens in policy._allowed(episode.task.spec, step.action, step.actions)
             ]
-            rows.append(Row(next_token_example(window), sampled, advantage, 1 / tokens, allowed))
+            turns = [(tuple(one.tokens), one.answers[0].stop - one.answers[0].start) for one in one_by_one(window)]
+            rows.append(Row(turns, sampled, advantage, 1 / tokens, allowed))
     return rows
 
 
-def action_logprobs(backbone: Backbone, rows: Sequence[Row], temperature: float) -> Tensor:
-    allowed = [one for row in rows for one in row.allowed]
-    return target_logprobs(backbone, [row.example for row in rows], temperature, allowed)
+def packed(rows: Sequence[Row]) -> Iterator[tuple[list[Row], Packing]]:
+    """Passes that bound the memory. What a group's episodes begin with is computed once."""
+
+    def add(packing: Packing, row: Row) -> None:
+        packing.want(row.turns[-1][0][:-1], 0)
+        for whole, length in row.turns:
+            packing.want(whole[:-1], length)
+
+    return passes((some for _, some in groupby(rows, lambda row: row.group)), add, _PASS_TOKENS)
+
+
+def action_logprobs(backbone: Backbone, rows: Sequence[Row], packing: Packing, temperature: float) -> Tensor:
+    tokens, allowed = [token for row in rows for token in row.tokens], [one for row in rows for one in row.allowed]
+    return chosen_logprobs(
+        backbone, packing.layouts, tokens, rows=packing.rows, temperature=temperature, allowed=allowed
+    )
 
 
 def grpo_loss(
-    backbone: Backbone, reference: Backbone | None, rows: Sequence[Row], settings: GrpoSettings
-) -> tuple[Tensor, float]:
-    """The sum of the loss over the rows' episodes, and their count."""
-    logprobs = action_logprobs(backbone, rows, settings.temperature)
+    backbone: Backbone, reference: Backbone | None, rows: Sequence[Row], packing: Packing, settings: GrpoSettings
+) -> Tensor:
+    """The sum of the loss over the rows' episodes."""
+    logprobs = action_logprobs(backbone, rows, packing, settings.temperature)
     sampled = logprobs.new_tensor([logprob for row in rows for logprob in row.sampled_logprobs])
     advantages = logprobs.new_tensor([row.advantage for row in rows for _ in row.sampled_logprobs])
     weights = logprobs.new_tensor([row.weight for row in rows for _ in row.sampled_logprobs])
     loss = clipped_loss(logprobs, sampled, advantages, settings.clip, settings.clip)
     if reference is not None:
         with torch.no_grad():
-            start = action_logprobs(reference, rows, settings.temperature)
+            start = action_logprobs(reference, rows, packing, settings.temperature)
         loss = loss + settings.kl * kl_estimate(logprobs, start)
-    return (loss * weights).sum(), sum(row.weight * row.example.count for row in rows)
+    return (loss * weights).sum()
 
 
 class Interlude(Trainer, Protocol):
@@ -200,7 +222,7 @@ class Grpo:
         rows, skipped = list[Row](), 0
         for first in range(0, len(episodes), self._settings.group):
             group = episodes[first : first + self._settings.group]
-            rows += (taught := make_rows(self._policy, group, self._settings))
+            rows += (taught := [row._replace(group=first) for row in make_rows(self._policy, group, self._settings)])
             skipped += not taught
             if len({episode.reward for episode in group if episode.outcome != "errored"}) > 1:
                 self._curriculum.note_varied(group[0].task.id)
@@ -210,9 +232,9 @@ class Grpo:
         settings = self._settings
         keyed_random("rows", settings.seed, iteration).shuffle(rows)
         for minibatch in filter(None, (rows[i :: settings.minibatches] for i in range(settings.minibatches))):
-            count = sum(row.weight * row.example.count for row in minibatch)
-            for chunk in chunked(team.share(minibatch), lambda row: len(row.example.layout), _PASS_TOKENS):
-                (grpo_loss(self._backbone, self._reference, chunk, settings)[0] / count).backward()
+            count = sum(row.weight * len(row.sampled_logprobs) for row in minibatch)
+            for some, packing in packed(team.share(sorted(minibatch, key=lambda row: row.group))):
+                (grpo_loss(self._backbone, self._reference, some, packing, settings) / count).backward()
             self._optimiser.step(min(1.0, 2 * (1 - iteration / settings.iterations)))
             self._counts["updates"] += 1
 

@@ -91,7 +91,9 @@ class Packing:
         return network(self.layouts)[self.rows]
 
 
-def passes(trees: Iterable[Iterable[T]], add: Callable[[Packing, T], None]) -> Iterator[tuple[list[T], Packing]]:
+def passes(
+    trees: Iterable[Iterable[T]], add: Callable[[Packing, T], None], within: int = MOST_TOKENS
+) -> Iterator[tuple[list[T], Packing]]:
     """Cuts the trees' items into passes that bound the memory: between trees if it can, and never within an item."""
     items, packing = list[T](), Packing()
     for tree in trees:
@@ -101,7 +103,7 @@ def passes(trees: Iterable[Iterable[T]], add: Callable[[Packing, T], None]) -> I
             if len(packing) >= most:
                 yield items, packing
                 items, packing = [], Packing()
-            most = MOST_TOKENS
+            most = within
             items.append(item)
             add(packing, item)
     if items:

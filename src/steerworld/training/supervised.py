@@ -16,7 +16,7 @@ from steerworld.core.types import Json
 from steerworld.models.backbone import Backbone
 from steerworld.models.compact import CompactSettings
 from steerworld.models.devices import sent
-from steerworld.models.generation import Allowed, chosen_logprobs
+from steerworld.models.generation import chosen_logprobs
 from steerworld.models.layout import Layout
 from steerworld.models.uses import LoraSettings
 from steerworld.models.windows import Window
@@ -86,11 +86,9 @@ def next_token_example(window: Window) -> Example:
     return example
 
 
-def target_logprobs(
-    backbone: Backbone, examples: Sequence[Example], temperature: float | None = None, allowed: Sequence[Allowed] = ()
-) -> Tensor:
+def target_logprobs(backbone: Backbone, examples: Sequence[Example]) -> Tensor:
     layouts, targets = [one.layout for one in examples], [target for one in examples for target in one.targets]
-    return chosen_logprobs(backbone, layouts, targets, temperature=temperature, allowed=allowed)
+    return chosen_logprobs(backbone, layouts, targets)
 
 
 def cross_entropy(backbone: Backbone, examples: Sequence[Example]) -> tuple[Tensor, int]:
