@@ -24,8 +24,8 @@ import anchors
 from objective_tables import curves, tables
 from objective_worlds import DECODING, DEMO, ENVS, MODELS, SEEDS, STATES, Worlds, settings_for
 
-SAME_SIZE, PROBES, MAUVE_STEPS = ("diffusion", "small"), 60, 200
-GRPO = replace(DEMO.grpo, iterations=25)
+SAME_SIZE, PROBES, MAUVE_STEPS = ("diffusion", "small"), 60, 120
+GRPO = replace(DEMO.grpo, iterations=20)
 UNSEEN = ("household", "scienceworld")
 
 

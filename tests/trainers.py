@@ -9,7 +9,6 @@ from pathlib import Path
 from safetensors.torch import load_file
 
 import steerworld as sw
-from steerworld.core import launch
 
 from corridor import MOVES, Cloning
 from helpers import TINY, Script, household_episodes, run
@@ -91,5 +90,5 @@ def files(folder):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name in sys.argv[3:]:
-        with sw.quiet(launch.size() > 1):
+        with sw.distributed(), sw.quiet():
             train(name, Path(sys.argv[1]), Path(sys.argv[2], name))

@@ -15,6 +15,7 @@ _EXPORTS = {
     "agent.ppo": "PpoSettings",
     "agent.wm_ppo": "WmPpoSettings",
     "core.errors": "Outage SteerworldError",
+    "core.launch": "distributed",
     "core.protocols": "Actor Environment World",
     "core.types": "Action Directive Episode Feedback Prediction Query Review Spec Step Task Tool Turn Verdict View",
     "data.episodes": "read_episodes write_episodes",

@@ -10,6 +10,7 @@ from steerworld.agent.ppo import PpoSettings as PpoSettings
 from steerworld.agent.wm_ppo import WmPpoSettings as WmPpoSettings
 from steerworld.core.errors import Outage as Outage
 from steerworld.core.errors import SteerworldError as SteerworldError
+from steerworld.core.launch import distributed as distributed
 from steerworld.core.protocols import Actor as Actor
 from steerworld.core.protocols import Environment as Environment
 from steerworld.core.protocols import World as World

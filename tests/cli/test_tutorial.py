@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+_LONG = pytest.mark.skipif(not os.environ.get("STEERWORLD_LONG_TESTS"), reason="set STEERWORLD_LONG_TESTS=1")
 
 
 def shell(line, folder, given=None):
@@ -27,7 +28,8 @@ def test_the_audit_prints_its_causes_as_text(specs, tmp_path):
 
 
 @pytest.mark.full
-def test_the_tutorial_ends_rewarded_and_refuses_the_spent_certificate(tmp_path):
+@pytest.mark.parametrize("short", [True, pytest.param(False, marks=_LONG)], ids=["short", "whole"])
+def test_the_tutorial_runs_and_in_full_ends_rewarded_and_refuses_the_spent_certificate(short, tmp_path):
     logs = Path(os.environ.get("STEERWORLD_LOGS", ROOT.parent / "shared/data/logs"))
     if not logs.is_dir():
         pytest.skip("the airline logs are not here; set STEERWORLD_LOGS")
@@ -37,9 +39,16 @@ def test_the_tutorial_ends_rewarded_and_refuses_the_spent_certificate(tmp_path):
     *lines, play = "".join(
         re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     ).splitlines()
+    cuts = {
+        "world train": " --steps 20 --set max_tokens=16",
+        "world eval": " --set sampled_steps=2 --set timed_steps=2",
+    }
     for line in (*lines, f"{play} --json"):
-        done = shell(line, tmp_path)
+        done = shell(line + "".join(cut for words, cut in cuts.items() if short and words in line), tmp_path)
         assert done.returncode == 0, done.stderr
+    if short:
+        assert json.loads(done.stdout.splitlines()[-1])["done"]
+        return
     _, _, before, _, _, booked, after, _, again, end = map(json.loads, done.stdout.splitlines())
     assert json.loads(booked["observation"])["reservation_id"] in json.loads(after["observation"])["reservations"]
     assert "certificate_7504069" in before["observation"] and "certificate_7504069" not in after["observation"]

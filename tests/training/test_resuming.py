@@ -4,6 +4,7 @@ import resource
 import signal
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from steerworld.core.locks import locked
 from steerworld.training.run import Run
 
 from corridor import Cloning
-from helpers import TINY
+from helpers import TINY, TextWorld
 from trainers import WORLD, files, record, train, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -169,8 +170,39 @@ def test_another_start_or_other_tasks_are_noticed_and_the_checkpoint_can_be_a_st
     sw.train_agent(Cloning(), tmp_path / "other", how, init=start)
     with pytest.raises(sw.SteerworldError, match="other starting weights"):
         sw.train_agent(Cloning(), tmp_path / "run", how, init=tmp_path / "other")
-    again = sw.train_agent(Cloning(), tmp_path / "run", replace(how, iterations=1), init=tmp_path / "run/checkpoint")
-    assert again["iterations"] == 1
+    anew = partial(sw.train_agent, Cloning(), tmp_path / "run", replace(how, seed=1), init=tmp_path / "run/checkpoint")
+    with signalled(at=2), pytest.raises(KeyboardInterrupt):
+        anew()
+    with signalled(at=0) as rest:
+        assert anew()["iterations"] == 3
+    assert len(rest) == 1
+
+
+def test_an_iteration_that_lost_episodes_as_it_was_stopped_is_not_kept(inputs, tmp_path):
+    stop("grpo-lossy", inputs, tmp_path)
+    assert not (tmp_path / "checkpoint").exists()
+
+
+def test_a_launchers_processes_work_alone_unless_told_otherwise(inputs, tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert train("clone", inputs, tmp_path)["steps"] == 6 and (tmp_path / "model").is_dir()
+
+
+def test_a_collection_tells_pretrained_agents_apart_and_takes_a_users_world_again(tiny, tmp_path):
+    def collect(family):
+        world = TextWorld(lambda query: "It hurts." if len(world.queries) < 3 else os.kill(os.getpid(), signal.SIGINT))
+        agent, how = (
+            sw.load_agent(tiny(family), sw.AgentSettings(max_tokens=2, context=512)),
+            sw.CollectSettings(max_steps=1, batch=1),
+        )
+        sw.collect(sw.Simulator(Cloning(), world), tmp_path / "out.jsonl", how, agent=agent)
+
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            collect("llama")
+    with pytest.raises(sw.SteerworldError, match="other agent weights"):
+        collect("qwen3")
 
 
 def test_a_stopped_demo_keeps_what_it_has_trained(tmp_path):

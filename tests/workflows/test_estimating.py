@@ -32,7 +32,7 @@ def test_wm_ppos_three_adapters_share_a_base_and_processes_share_the_episodes(qw
     found = sw.estimate_memory(sw.WmPpoSettings(lora_rank=64, tasks=8, branches=1), init=qwen, processes=4)
     assert found["trained_parameters"] == 3 * ADAPTER
     assert found["gigabytes"]["weights"] == round((2 * PARAMETERS + 12 * ADAPTER) / 1e9, 1)
-    assert found["gigabytes"]["caches_at_most"] == round(2 * 4 * 4096 * (36 * 2 * 8 * 128 * 2) / 1e9, 1)
+    assert found["gigabytes"]["caches_at_most"] == round(1.5 * 2 * 4 * 4096 * (36 * 2 * 8 * 128 * 2) / 1e9, 1)
 
 
 def test_what_the_run_would_refuse_is_refused(tiny, start):

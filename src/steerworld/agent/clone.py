@@ -91,6 +91,7 @@ def clone_agent(
     windows = [window for log in logs for window in policy._windows(log)]
     shard = Shard(windows, [1.0] * len(windows), lambda window, _: next_token_example(window))
     basis = {"episodes_digest": digest_of([digest_of(window.tokens) for window in windows])}
+    basis["base_weights_digest"] = model.backbone.base_digest
     with Run(folder, "agent clone", settings, basis=basis, overwrite=overwrite) as run:
         feed = Feed(lambda _: shard, 1, settings.seed)
         summary = fit(model.backbone, feed, settings, run=run, label="Cloning the agent", save=policy._save)

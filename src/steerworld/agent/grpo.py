@@ -136,7 +136,12 @@ def packed(rows: Sequence[Row]) -> Iterator[tuple[list[Row], Packing]]:
         for whole, length in row.turns:
             packing.want(whole[:-1], length)
 
-    return passes((some for _, some in groupby(rows, lambda row: row.group)), add, _PASS_TOKENS)
+    def family(row: Row) -> object:
+        """Where a template rewrites past turns, an episode is a tree already, and a branch can have no branches."""
+        straight = all(row.turns[-1][0][: len(whole)] == whole for whole, _ in row.turns)
+        return row.group if straight else object()
+
+    return passes((some for _, some in groupby(rows, family)), add, _PASS_TOKENS)
 
 
 def action_logprobs(backbone: Backbone, rows: Sequence[Row], packing: Packing, temperature: float) -> Tensor:
@@ -256,7 +261,7 @@ class Grpo:
                 self._watch.add(tally, last=iteration + 1 == settings.iterations)
                 run.log(iteration=iteration + 1, rows=len(rows), skipped_groups=skipped, **tally.summary())
                 run.keep_samples(episodes[:: settings.group])
-                run.checkpoint()
+                run.checkpoint(outage=tally.outcomes["errored"] > 0)
                 rejected = f", rejected {tally.share('rejected'):.0%}" if env.simulated else ""
                 update((iteration + 1) / settings.iterations, f"success {tally.share('success'):.0%}{rejected}")
         return counts | self._total.summary() | {"warnings": list(self._watch.warnings.values())}

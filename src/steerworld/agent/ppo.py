@@ -231,7 +231,7 @@ class Ppo:
                 if run:
                     run.log(iteration=self._iteration, **tally.summary(), **costs, **learned, **advised)
                     run.keep_samples(one.chain for one in played)
-                    run.checkpoint()
+                    run.checkpoint(outage=tally.outcomes["errored"] > 0)
                 update(self._done, f"success {tally.share('success'):.0%}")
         warned = {"warnings": list(self._watch.warnings.values())}
         return {"iterations": self._iteration} | self._total.summary() | dict(self._counts) | warned

@@ -31,7 +31,7 @@ def agent_clone(
     assignments: o.Assignments = None,
     track: o.Track = None,
     dry_run: o.DryRun = False,
-    processes: o.Processes = None,
+    processes: o.Processes = 1,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -50,7 +50,7 @@ def agent_clone(
     settings = choices.apply(sw.CloneSettings())
     if o.is_dry(dry_run, processes, files):
         return report(sw.estimate_memory(settings, processes=processes), as_json)
-    with sw.tracking(*track or ()):
+    with sw.distributed(), sw.tracking(*track or ()):
         report(sw.clone_agent(files, out, settings, overwrite=overwrite), as_json)
 
 
@@ -100,7 +100,7 @@ def agent_train(
     assignments: o.Assignments = None,
     track: o.Track = None,
     dry_run: o.DryRun = False,
-    processes: o.Processes = None,
+    processes: o.Processes = 1,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -131,9 +131,9 @@ def agent_train(
     how = choices.agent(thinking, list_actions, restrict_actions)
     if o.is_dry(dry_run, processes):
         source, settings = choices.without_world(env, inside), choices.apply(getattr(sw, _ALGORITHMS[algorithm])())
-        o.steered(source, steer, mix).task_ids(settings.split)
+        (source if inside else o.steered(source, steer, mix)).task_ids(settings.split)
         return report(sw.estimate_memory(settings, init=init, world=world, agent=how, processes=processes), as_json)
-    with sw.tracking(*track or ()):
+    with sw.distributed(), sw.tracking(*track or ()):
         summary = sw.train_agent(
             o.steered(choices.environment(env, inside, examples, spec, customer), steer, mix),
             out,
@@ -145,7 +145,7 @@ def agent_train(
             world_data=world_data,
             overwrite=overwrite,
         )
-    report(summary, as_json)
+        report(summary, as_json)
 
 
 @agent_app.command("eval")

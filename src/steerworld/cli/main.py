@@ -197,7 +197,7 @@ def world_train(
     assignments: o.Assignments = None,
     track: o.Track = None,
     dry_run: o.DryRun = False,
-    processes: o.Processes = None,
+    processes: o.Processes = 1,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
 ) -> None:
@@ -218,7 +218,7 @@ def world_train(
     sources, settings = o.weighted(files, weights), choices.apply(sw.WorldSettings())
     if o.is_dry(dry_run, processes, files):
         return report(sw.estimate_memory(settings, processes=processes), as_json)
-    with sw.tracking(*track or ()):
+    with sw.distributed(), sw.tracking(*track or ()):
         report(sw.train_world(sources, out, settings, spec=spec, overwrite=overwrite), as_json)
 
 

@@ -68,7 +68,7 @@ Temperature = Annotated[float, Option(help="The agent's sampling temperature; 0 
 Track = Annotated[list[str] | None, Option(metavar="NAME", help="Also log metrics to tensorboard or wandb.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished result.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check the settings and inputs, estimate the memory, and stop.")]
-Processes = Annotated[int | None, Option(metavar="N", help="With --dry-run: how many GPUs will share the run.")]
+Processes = Annotated[int, Option(metavar="N", help="With --dry-run: how many GPUs will share the run.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON on standard output.")]
 
 
@@ -98,9 +98,9 @@ def weighted(files: list[Path], weights: str | None) -> "list[steerworld.Source]
     return [steerworld.Source(file, number) for file, number in zip(files, numbers, strict=True)]
 
 
-def is_dry(dry_run: bool, processes: int | None, files: Sequence[Path] = ()) -> bool:
+def is_dry(dry_run: bool, processes: int, files: Sequence[Path] = ()) -> bool:
     """A dry run reads each file as far as its first episode."""
-    require(dry_run or processes is None, "--processes is for --dry-run; start several with torchrun.")
+    require(dry_run or processes == 1, "--processes is for --dry-run; start several with torchrun.")
     for file in files if dry_run else ():
         next(usable_episodes(file))
     return dry_run

@@ -108,8 +108,9 @@ def _delete(path: Path) -> None:
         path.unlink()
 
 
-def _sync(paths: Iterable[Path]) -> None:
-    for path in paths:
+def sync(paths: Iterable[Path]) -> None:
+    """Waits until those files and folders are on the disk."""
+    for path in paths if os.name == "posix" else ():
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -130,10 +131,10 @@ def staged(path: Path, *, durable: bool = False) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        _sync([*temporary.rglob("*"), temporary] if durable else ())
+        sync([*temporary.rglob("*"), temporary] if durable else ())
         retired = path.replace(_aside(path, "old")) if temporary.is_dir() and path.is_dir() else None
         temporary.replace(path)
-        _sync([path.parent] if durable else ())
+        sync([path.parent] if durable else ())
         if retired:
             _delete(retired.replace(temporary))
     except OSError as error:

@@ -1,6 +1,6 @@
 """Keeps two processes from writing one result."""
 
-import fcntl
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +16,9 @@ def locked(file: Path, what: object) -> BinaryIO:
         opened = file.open("a+b", buffering=0)
     except OSError as error:
         raise cannot_write(what, error) from error
-    with suppress(OSError):  # Some cluster file systems have no locks.
+    with suppress(OSError, ImportError):  # Some cluster file systems have no such locks, nor has Windows.
+        import fcntl
+
         try:
             fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
@@ -25,3 +27,11 @@ def locked(file: Path, what: object) -> BinaryIO:
                 f"Another process is writing {what}; wait for it, or choose another place."
             ) from error
     return opened
+
+
+def unlock_and_remove(file: Path, opened: BinaryIO) -> None:
+    """The name goes first where it can, so that no other process finds it free."""
+    if os.name != "posix":
+        opened.close()
+    file.unlink(missing_ok=True)
+    opened.close()

@@ -38,6 +38,9 @@ class World(ABC):
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         """One observation for each query."""
 
+    def __repr__(self) -> str:
+        return type(self).__qualname__  # A run records it, so it must be the same in every process.
+
 
 class Environment(ABC):
     name: str = "environment"

@@ -6,7 +6,7 @@ from typing import Self
 
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.files import PathLike, cannot_write, check_version, check_writable, open_lines, recover
-from steerworld.core.locks import locked
+from steerworld.core.locks import locked, unlock_and_remove
 from steerworld.core.records import difference
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import episode_line, parse_episode
@@ -28,7 +28,7 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         if self._ours and not self.count:
-            self.path.unlink(missing_ok=True)
+            unlock_and_remove(self.path, self._file)
         self._file.close()
 
     def resume(self) -> Iterator[Episode]:

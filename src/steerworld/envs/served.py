@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 from urllib.parse import urlencode
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
+
 from steerworld.core.errors import Outage, SteerworldError, require
 from steerworld.core.protocols import Environment
 from steerworld.core.records import from_plain
@@ -54,6 +56,7 @@ class Served(Environment):
     def task_ids(self, split: str) -> Sequence[str]:
         return self._ids(split)
 
+    @retry(retry=retry_if_exception_type(Outage), stop=stop_after_attempt(3), wait=wait_fixed(0.5), reraise=True)
     def _make(self, task_id: str) -> Task:
         link, kind, data = self._server.begin({"task": task_id, "seed": 0})
         self.release([link])

@@ -46,6 +46,8 @@ class Backbone(nn.Module, ABC):
     source: str | None = None
     """The hub name or the folder of the checkpoint that it began as, or that it adapts."""
     is_adapter = False
+    base_digest = ""
+    """Tells apart the frozen weights that it runs over, if it has any."""
     width: int
     """The size of its hidden states."""
     stride = 1

@@ -39,9 +39,9 @@ class Model:
         return min(context, self.backbone.longest or context)
 
     def digest(self) -> str:
-        """Of a sample of the weights that training would change, which tells one model from another."""
+        """Of a sample of the weights, which tells one model from another."""
         weights = (weight for name, weight in self.backbone.named_parameters() if name != "mask_embedding")
-        return digest_of([weight.detach().flatten()[-64:].tolist() for weight in weights])
+        return digest_of([weight.detach().flatten()[-64:].tolist() for weight in weights]) + self.backbone.base_digest
 
     def copy(self) -> "Model":
         return Model(self.backbone.copy(), self.tokenizer)
@@ -71,8 +71,8 @@ def check_model(name: str, use: Use, tuning: Tuning) -> None:
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng():
-        torch.manual_seed(seed % 2**63)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed % 2**63)
         yield
 
 
@@ -169,7 +169,7 @@ def load_model(
             return _pretrained(str(folder), use, tuning, seed), from_plain(config, manifest["config"])
         _require_whole(tuning)
         tokenizer = PhraseTokenizer.load(folder)
-        with torch.random.fork_rng():
+        with torch.random.fork_rng(devices=[]):
             backbone = Compact(from_plain(CompactSettings, manifest["compact"]), len(tokenizer))
         backbone.load_state_dict(load_file(folder / WEIGHTS))
         return Model(backbone, tokenizer), from_plain(config, manifest["config"])

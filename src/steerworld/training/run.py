@@ -16,8 +16,8 @@ from typing import BinaryIO, NamedTuple, Self
 from torch import Tensor
 
 from steerworld.core.errors import SteerworldError, require
-from steerworld.core.files import PathLike, cannot_write, read_json, recover, remove, staged, write_json
-from steerworld.core.locks import locked
+from steerworld.core.files import PathLike, cannot_write, read_json, recover, remove, staged, sync, write_json
+from steerworld.core.locks import locked, unlock_and_remove
 from steerworld.core.records import difference, to_plain
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
@@ -132,7 +132,7 @@ class Run:
             remove(self.folder / STATE)
         elif not same and not (self.folder / STATE).exists():
             if not unfinished and any((self.folder / name).exists() for name in _RESULTS):
-                (self.folder / _UNFINISHED).unlink()
+                unlock_and_remove(self.folder / _UNFINISHED, self._lock)
             _require_none_of(_RESULTS, self.folder)
             if unfinished and record["command"] == "demo":  # Its checkpoints are its stages'.
                 self._require_same(change)
@@ -210,21 +210,27 @@ class Run:
         if self._resumable:
             self._stopping.hold()
 
-    def checkpoint(self, *, now: bool = False) -> None:
-        """Call it between steps. It saves if the last save was long enough ago, or if it was asked to stop."""
+    def checkpoint(self, *, now: bool = False, outage: bool = False) -> None:
+        """Call it between steps. It saves if the last save was long enough ago, or if it was asked to stop.
+
+        A scheduler signals an environment's workers too, so a step that met an `outage` as it was stopped is not kept.
+        """
         if not self._resumable:
             return
         every = max(_CHECKPOINT_EVERY, _WORK_A_SAVE * self._saving * (_CHECKPOINT_EVERY > 0))
         due = time.monotonic() - self._saved >= (every if self._every is None else self._every)
         votes = team.gather([due, self._stopping.asked])
         asked = max(number for _, number in votes)
-        if now or asked or votes[0][0]:
+        if asked and outage:
+            say("This step lost episodes, so the last checkpoint stays as it was.")
+        elif now or asked or votes[0][0]:
             began = time.monotonic()
             self._save()
             self._saved = time.monotonic()
             self._saving = self._saved - began
+            if asked:
+                say(f"Saved {self.folder / 'checkpoint'}. To go on, run the same command, without --overwrite.")
         if asked:
-            say(f"Saved {self.folder / 'checkpoint'}. To go on, run the same command, without --overwrite.")
             self._stopping.release(asked)
             self._stopping.hold()  # The program's own handler let it go on.
 
@@ -259,16 +265,20 @@ class Run:
     ) -> dict[str, Json]:
         def write() -> dict[str, Json]:
             if save:
-                if stored_in(self.folder / CRITIC):
-                    remove(self.folder / CRITIC)  # It belongs to the model that is being replaced.
-                with staged(self.folder / "model", durable=self._saving > 0) as temporary:
+                with staged(self.folder / "model") as temporary:
                     save(temporary)
+                    if stored_in(self.folder / CRITIC):
+                        remove(self.folder / CRITIC)  # It belongs to the model that is being replaced.
             if save_others:
                 save_others(self.folder)
             result = summary | {"seconds": round(self.seconds, 1)}
             write_json(self.folder / "summary.json", result)
-            remove(self.folder / "checkpoint")
-            (self.folder / _UNFINISHED).unlink(missing_ok=True)
+            if (self.folder / "checkpoint").exists():
+                parts = (self.folder / name for name in (*_RESULTS, CRITIC, "world"))
+                sync([*(one for part in parts if part.exists() for one in (*part.rglob("*"), part)), self.folder])
+                remove(self.folder / "checkpoint")
+            assert self._lock is not None
+            unlock_and_remove(self.folder / _UNFINISHED, self._lock)
             return result
 
         with self._kept.around() if self._kept else nullcontext():

@@ -147,7 +147,7 @@ def demo(
     require_goals([] if has_tools else [real.task(train_ids[0])])
     check_model(plan.clone.model, "agent", plan.clone._tuning)
     check_model(plan.world.model, plan.world.objective, plan.world._tuning)
-    require(launch.size() == 1, "The demo runs in one process; start it without a launcher.")
+    require(launch.size() == 1, "The demo runs in one process; call it outside `distributed`.")
     with Run(folder, "demo", plan, {"environment": real.name}, overwrite=overwrite or not _has_work(folder)) as run:
         summary = run.finish(_flow(real, plan, train_ids, test_ids, run))
     report(folder, folder / "report.html", overwrite=True)

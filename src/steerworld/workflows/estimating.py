@@ -7,7 +7,6 @@ from steerworld.agent.grpo import GrpoSettings
 from steerworld.agent.loading import AgentSettings, default_context
 from steerworld.agent.ppo import PpoSettings
 from steerworld.agent.wm_ppo import WmPpoSettings
-from steerworld.core import launch
 from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.types import Json
@@ -57,7 +56,8 @@ class _Bill:
         self.bytes["one_pass"] = max(self.bytes["one_pass"], tokens * kept + logits + copies)
 
     def cache(self, size: Size, tokens: int) -> None:
-        self.bytes["caches_at_most"] += 2 * size.cached * tokens
+        """16 bits each, in a pool that grows by half."""
+        self.bytes["caches_at_most"] += 3 * size.cached * tokens
 
 
 def estimate_memory(
@@ -66,14 +66,13 @@ def estimate_memory(
     init: PathLike | None = None,
     world: PathLike | None = None,
     agent: AgentSettings | None = None,
-    processes: int | None = None,
+    processes: int = 1,
 ) -> dict[str, Json]:
     """Refuses models that do not suit the settings, and estimates the gigabytes for each GPU. It reads no weights.
 
-    `init` and `world` are those of reinforcement learning. By default, `processes` is as many as are running.
+    `init` and `world` are those of reinforcement learning.
     """
     require(isinstance(settings, Settings), f"settings must be those of a trainer, not {settings!r:.60}.")
-    processes = launch.size() if processes is None else processes
     require(type(processes) is int and processes > 0, f"processes is {processes!r:.20}; give a number above 0.")
     bill, size = _Bill(settings), None
     if isinstance(settings, WorldSettings | CloneSettings):
@@ -111,5 +110,5 @@ def estimate_memory(
         "parameters": size and size.parameters,
         "trained_parameters": bill.trained if size else None,
         "gigabytes": parts,
-        "gigabytes_for_each_gpu": round(bill.bytes.total() / 1e9, 1),
+        "gigabytes_for_each_gpu": round(max(bill.bytes.total(), 4 * bill.trained) / 1e9, 1),
     }

@@ -99,6 +99,7 @@ class Refresher:
         first = _first_data(world, data)
         self._logs = read_logs(bound_weighted(first.kept, self._toolbox), self._steering) if first else []
         self._inputs: Json = first.record() if first else {"sources": [], "hold_out": []}
+        self.data_digest = first and first.digest
         self._mistakes: set[Turn] = set()
         self.rounds: list[dict[str, Json]] = []
 

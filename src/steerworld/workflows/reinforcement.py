@@ -1,6 +1,7 @@
 """Reinforcement learning, from an environment and a starting agent to a run folder."""
 
 import os
+import shutil
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -16,7 +17,7 @@ from steerworld.agent.scripts import PolicyConfig
 from steerworld.agent.wm_ppo import WmPpo, WmPpoSettings
 from steerworld.checks.domains import require_rewards
 from steerworld.core.errors import require
-from steerworld.core.files import PathLike
+from steerworld.core.files import PathLike, staged
 from steerworld.core.protocols import Environment
 from steerworld.core.records import to_plain
 from steerworld.core.types import Json
@@ -24,7 +25,8 @@ from steerworld.data.sources import Sources
 from steerworld.models.compact import CompactSettings
 from steerworld.models.prompts import spec_parts
 from steerworld.models.store import new_model, require_apart
-from steerworld.training.run import CRITIC, Run, check_free
+from steerworld.training import team
+from steerworld.training.run import CRITIC, STATE, Run, check_free
 from steerworld.workflows.collection import basis_of
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.refreshing import PARTS, Refresher, RefreshSettings
@@ -32,7 +34,7 @@ from steerworld.world.model import WorldModel
 from steerworld.world.simulator import Simulator
 
 Algorithm = GrpoSettings | PpoSettings
-_DIVERGED = 0.25
+_DIVERGED, _START = 0.25, "checkpoint-at-start"
 
 
 def _untrained(env: Environment, task_ids: Sequence[str], settings: Algorithm, agent: AgentSettings) -> Policy:
@@ -48,6 +50,16 @@ def _untrained(env: Environment, task_ids: Sequence[str], settings: Algorithm, a
 def _require_elsewhere(world: PathLike, out: Path) -> None:
     taken = Path(world).expanduser().resolve() in [(out / name).resolve() for name in ("", "model", "checkpoint")]
     require(not taken, f"{out} holds the world that this run uses; choose another folder for the agent.")
+
+
+def _set_aside(folder: Path, overwrite: bool) -> bool:
+    """A run from its folder's own checkpoint is a new one, and keeps a copy of that. False if it has already begun."""
+    if (folder / _START).exists() and (folder / STATE).exists() and not overwrite:
+        return False
+    require((folder / "checkpoint").is_dir(), f"There is no checkpoint in {folder}; check the path.")
+    with staged(folder / _START) as temporary:
+        shutil.copytree(folder / "checkpoint", temporary, ignore=shutil.ignore_patterns("state"))
+    return True
 
 
 def _require_trainable(simulator: Simulator, task_ids: Sequence[str], out: Path) -> None:
@@ -159,6 +171,8 @@ def train_agent(
         )
         _require_elsewhere(world, folder)
     agent = agent or AgentSettings()
+    if init is not None and Path(init).expanduser().resolve() == (folder / "checkpoint").resolve():
+        init, overwrite = folder / _START, team.by_first(partial(_set_aside, folder, overwrite))
     if init is None:
         policy = _untrained(source, ids, settings, agent)
     else:
@@ -177,9 +191,7 @@ def train_agent(
     basis = basis_of(source, ids) | {"algorithm": algorithm, "agent": inputs["agent"], "refresh": to_plain(refresh)}
     basis |= {"init": policy._model.backbone.source, "starting_weights_digest": init and policy._model.digest()}
     basis |= {"start_world": world and str(world)}
-    # To start from the folder's own checkpoint is to begin a new run with its weights.
-    own = init is not None and Path(init).expanduser().resolve() == (folder / "checkpoint").resolve()
-    begin = partial(Run, folder, "agent train", settings, basis=basis, overwrite=overwrite or own)
+    begin = partial(Run, folder, "agent train", settings, basis=basis, overwrite=overwrite)
     if isinstance(settings, PpoSettings):
         inputs |= {"world": world and str(world), "algorithm": algorithm}
         trainer, adviser = _ppo(source, policy, ids, settings, folder, inputs)
@@ -189,5 +201,6 @@ def train_agent(
     if refresh.rounds and isinstance(source, Simulator):
         refresher = Refresher(source, ids, refresh, settings, world_data, folder)
         inputs |= {"refresh": to_plain(refresh)}
+        basis["world_data_digest"] = refresher.data_digest
     with begin(inputs) as run:
         return _run_grpo(source, policy, ids, settings, refresher, run)

@@ -63,6 +63,7 @@ def train_world(
         shard(world._model.backbone)
     basis = {
         "episodes_digest": mixture.digest,
+        "base_weights_digest": world._model.backbone.base_digest,
         "facts_digest": digest_of([digest_of([turn.facts for turn in log.turns]) for log in logs]),
         "tokens_digest": digest_of([world._model.tokenizer.encode(turn.observation) for turn in logs[0].turns]),
     }

@@ -40,6 +40,7 @@ class Pretrained(Backbone):
         self._adapter = source if isinstance(source, Adapter) else None
         self._base = source.base if self._adapter else source if isinstance(source, Base) else None
         self.source, self.is_adapter = checkpoint.name, self._adapter is not None
+        self.base_digest = self._base.fingerprint if self._base else ""
         self._own = None if self._base else source
         self.adapter_weights = nn.ParameterList(self._adapter.weights if self._adapter else ())
         embedding = self.model.get_input_embeddings().weight.detach()

@@ -154,7 +154,7 @@ class Batch:
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None) -> Tensor:
         """From three of [1, heads, tokens, size], [1, tokens, heads, size]."""
         self.attended += 1
-        kv = self._stored(self.attended, torch.stack([k[0].transpose(0, 1), v[0].transpose(0, 1)], dim=1))
+        kv = self._stored(self.attended, torch.stack([k[0].transpose(0, 1).to(v.dtype), v[0].transpose(0, 1)], dim=1))
         parts = [band.attend(q[0].transpose(0, 1), kv, scale, window) for band in self._bands]
         return torch.cat(parts).index_select(0, self._unpad)[None]
 
