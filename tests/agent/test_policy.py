@@ -47,8 +47,8 @@ def test_sampler_and_trainer_agree_and_observations_carry_no_loss(model, spare):
     assert max(len(whole) for row in rows for whole, _ in row.turns) <= header + spare
     assert spare < 600 or len(rows) == 3
     apart = sum(len(packing) for row in rows for _, packing in packed([row]))
-    rewrites = "<think>" in model.tokenizer.decode(rows[0].turns[0][0])
-    assert sum(len(packing) for _, packing in packed(rows)) <= apart - header * (not rewrites)
+    shared = header if "action" in model.tokenizer.markers else 0  # A chat template may rewrite past turns.
+    assert sum(len(packing) for _, packing in packed(rows)) <= apart - shared
     # Random ids seldom survive a round trip through text, so this would fail if the trainer tokenised again.
     assert any(model.tokenizer.encode(step.action.text) != step.action.tokens[:6] for step in steps)
 

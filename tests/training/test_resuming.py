@@ -146,7 +146,8 @@ def test_a_damaged_checkpoint_is_named_and_kept(inputs, tmp_path, name, harm):
 def test_a_kill_between_the_two_renames_of_a_save_loses_nothing(inputs, tmp_path):
     stop("world", inputs, tmp_path, at=5)
     (tmp_path / "checkpoint").rename(tmp_path / ".checkpoint.77.old")
-    (tmp_path / ".checkpoint.77.partial").mkdir()
+    for name in (".checkpoint.77.partial", "..checkpoint.77.partial.77.partial"):
+        (tmp_path / name).mkdir()
     with signalled(at=0) as rest:
         train("world", inputs, tmp_path)
     assert len(rest) == WORLD.steps - 5 and not list(tmp_path.glob(".*"))

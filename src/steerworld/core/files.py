@@ -156,9 +156,10 @@ def remove(path: Path) -> None:
 def recover(folder: Path, *names: str) -> None:
     """Clears up after a process that was killed while it staged those names. Only their one writer may."""
     for path in list(folder.iterdir()):
-        found = re.fullmatch(r"\.(.+)\.\d+\.(partial|old)", path.name)
+        # What is staged within `staged` has two such endings.
+        found = re.fullmatch(r"\.(?:\.(?=.+\.partial\.\d))?(.+?)((?:\.\d+\.(?:partial|old))+)", path.name)
         if found and found[1] in names:
-            if found[2] == "old" and not (folder / found[1]).exists():
+            if re.fullmatch(r"\.\d+\.old", found[2]) and not (folder / found[1]).exists():
                 path.replace(folder / found[1])
             else:
                 _delete(path)
