@@ -60,7 +60,7 @@ def cli(folder, alfworld_data, tiny, monkeypatch, capsys):
             return call(f"{line} {_FEW} --no-variations")
         if words[0] == "world":
             line = line.replace("*-valid.jsonl.gz", " ".join(map(str, folder.glob("*-valid.jsonl.gz"))))
-            line += f" --model {tiny('sdar' if 'sdar' in line else 'qwen3')} --set max_tokens=8"
+            line += f" --model {tiny('sdar' if 'sdar' in line else 'qwen3')} --set max_tokens=8 --set view=agent"
         if words[0] == "world" or "clone" in words:
             line += " --steps 1 --set batch_tokens=1"
         elif "wm-ppo" in words:
