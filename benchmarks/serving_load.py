@@ -2,11 +2,10 @@
 
     python benchmarks/serving_load.py OUT [world] [throughput] [soak]
 
-The server is another process, on one thread, with a compact world of `household`. Clients play near-miss actions.
+The server is another process, with a compact world of `household`. Clients play near-miss actions.
 """
 
 import asyncio
-import itertools
 import json
 import os
 import random
@@ -26,7 +25,13 @@ from steerworld.workflows.collection import play_tasks
 
 from parts import Parts
 
-SECONDS, SOAK_SECONDS, SOAK_CLIENTS, WARMTH = 20, 300, 256, 0.3
+SECONDS, SOAK_SECONDS, SOAK_CLIENTS, WARMTH = 15, 300, 256, 0.3
+TRIES = {
+    "as it comes": ((), 1),
+    "blocks of 8, threshold 0.9": (("--set=decoding.block_size=8", "--set=decoding.threshold=0.9"), 1),
+    "left to right": (("--set=decoding.method=causal",), 1),
+    "two threads": ((), 2),
+}
 BAD = ("{", "[]", b"\xff\x00", '{"type": "leap"}', '{"type": "step", "data": {"text": 5}}', "x" * 70_000)
 
 
@@ -36,10 +41,10 @@ def logged(split, count):
 
 
 @contextmanager
-def server(world, *options):
+def server(world, *options, threads=1):
     command = [sys.executable, "-m", "steerworld", "serve", "household", "--world", world, "--port", "0", "--json"]
     with subprocess.Popen(
-        [*command, *options], stdout=subprocess.PIPE, env=os.environ | {"OMP_NUM_THREADS": "1"}
+        [*command, *options], stdout=subprocess.PIPE, env=os.environ | {"OMP_NUM_THREADS": str(threads)}
     ) as run:
         try:
             yield json.loads(run.stdout.readline())["url"].replace("http", "ws") + "/ws", psutil.Process(run.pid)
@@ -124,11 +129,14 @@ class Load(Parts):
 
     def throughput(self, _):
         self.result("world")
-        episodes, found = iter(logged("train", 2700)[850:]), {1: [], 64: []}
-        with server(self.out / "world") as (url, _):
-            for _, clients in itertools.product(range(2), found):
-                found[clients].append(asyncio.run(steps_a_second(url, episodes, clients)))
-        return {"steps_a_second": found, "ratio": statistics.fmean(found[64]) / statistics.fmean(found[1])}
+        episodes, found = logged("train", 1500)[850:], {}
+        for name, (options, threads) in TRIES.items():
+            rates = found[name] = {}
+            for clients in (1, 64):
+                with server(self.out / "world", *options, threads=threads) as (url, _):  # It remembers no answer yet.
+                    rates[clients] = asyncio.run(steps_a_second(url, iter(episodes), clients))
+            rates["ratio"] = rates[64] / rates[1]
+        return found
 
     def soak(self, _):
         """The world samples, so that it computes every answer and remembers none."""
