@@ -62,6 +62,11 @@ def test_seeds_share_a_line_with_their_range_as_its_band(tmp_path):
     assert values(both.points) == [0.25, 0.5, 0.75] and values(both.band) == [0, 0.25, 0.5, 1, 0.75, 0.5]
 
 
+def test_runs_with_one_seed_are_not_taken_for_repeats(tmp_path):
+    success, _ = charts.charts_of(read_runs([stored(tmp_path / name, [0, 1]) for name in "ab"]))
+    assert [line.label for line in success.lines] == ["a", "b"]
+
+
 def test_a_run_that_is_being_written_is_read_as_far_as_it_got(tmp_path):
     run = stored(tmp_path / "run", [float("nan"), 0.2, None, 0.6])
     with (run / "metrics.jsonl").open("a") as file:

@@ -1,7 +1,7 @@
 """Learning curves from runs' metrics, laid out for the page's SVG. Its styles colour them, so they follow its theme."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -91,9 +91,12 @@ def _curves(run: Stored) -> Iterator[tuple[tuple[str, str, bool], str, Points]]:
 
 
 def charts_of(runs: Sequence[Stored]) -> list[Chart]:
-    seeds: dict[str, list[Stored]] = defaultdict(list)
+    seeds: dict[tuple[str, int], list[Stored]] = defaultdict(list)
+    met = Counter[tuple[str, str]]()
     for run in runs:
-        seeds[run.kind].append(run)
+        # Two runs with one seed are no repeats of each other: their worlds or their starts must differ.
+        met[pair := (run.kind, str(run.record["settings"].get("seed")))] += 1
+        seeds[run.kind, met[pair]].append(run)
     charts: dict[tuple[str, str, bool], dict[str, list[Points]]] = defaultdict(lambda: defaultdict(list))
     for some in sorted(seeds.values(), key=lambda some: some[0].command != "agent train"):
         label = some[0].name + (f" and {len(some) - 1} like it" if some[1:] else "")
