@@ -22,6 +22,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 KINDS = ["world", "streamed", "lora", "clone", "grpo", "refreshed", "ppo", "wm-ppo"]
 
 
+@pytest.fixture(autouse=True)
+def _interruptible():
+    """A shell starts a background job with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @contextmanager
 def signalled(number=signal.SIGINT, *, at=1):
     """The signal comes just before the run's `at`th chance to save."""
