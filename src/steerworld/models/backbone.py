@@ -38,6 +38,10 @@ class Convention:
     takes_blocks: bool = True
     """False if some layer mixes tokens left to right only, whatever it is told."""
 
+    def grain(self, block_size: int) -> int:
+        """The `Layout`'s, for text that is written in blocks of that size."""
+        return block_size if self.attention == "block-causal" else 1
+
 
 class Backbone(nn.Module, ABC):
     convention = Convention()

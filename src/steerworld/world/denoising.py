@@ -30,6 +30,9 @@ class Denoising(Generation):
     unmasked_in: dict[int, int] = field(default_factory=dict)
     """For each place in the answer, the pass that wrote it, from 1."""
 
+    def grain(self, model: Model) -> int:
+        return model.backbone.convention.grain(self.block_size)
+
     def open_part(self, stops: Collection[int]) -> range:
         """The block's part of the answer. Whatever lies past a stop token is never read, so it is not worth a pass."""
         ends = (index + 1 for index in range(self.lead, len(self.block)) if self.block[index] in stops)
@@ -43,12 +46,11 @@ def denoise(model: Model, rows: Sequence[Denoising], how: Unmasking) -> None:
     the first pass, and a finished block enters the cache in the first pass of the next.
     """
     mask, stops, banned = model.tokenizer.mask, model.tokenizer.stops, model.tokenizer.controls
-    aligned = model.backbone.convention.attention == "block-causal"
-    while rows := [row for row in rows if _advance(row, model, aligned=aligned)]:
+    while rows := [row for row in rows if _advance(row, model)]:
         layouts, holes = [], []
         for row in rows:
             holes.append([index for index in row.open_part(stops) if row.block[index] == mask])
-            layout = Layout(row.pending, row.block_size if aligned else 1)
+            layout = Layout(row.pending, row.grain(model))
             first = layout.add_block(row.block, at=len(row.pending))
             layout.outputs = [first + index for index in holes[-1]]
             layouts.append(layout)
@@ -89,7 +91,7 @@ def _to_commit(confidences: Sequence[float], stopping: list[bool], row: Denoisin
     return sure or [confidences.index(max(confidences))]
 
 
-def _advance(row: Denoising, model: Model, *, aligned: bool) -> bool:
+def _advance(row: Denoising, model: Model) -> bool:
     """Moves finished blocks into the answer and opens the next. False once the row is done."""
     mask, end, stops = model.tokenizer.mask, model.tokenizer.end, model.tokenizer.stops
     while True:
@@ -102,7 +104,7 @@ def _advance(row: Denoising, model: Model, *, aligned: bool) -> bool:
             return False
         pending = [*row.pending, *row.block]
         # A block-causal network counts its blocks from position 0, so the first takes in the end of the prompt.
-        row.lead, row.passes = (len(row.cache.tokens) + len(pending)) % row.block_size if aligned else 0, 0
+        row.lead, row.passes = (len(row.cache.tokens) + len(pending)) % row.grain(model), 0
         row.pending, row.block = pending[: len(pending) - row.lead], pending[len(pending) - row.lead :]
         row.block += row.template[len(row.tokens) : len(row.tokens) + row.block_size - row.lead]
         row.block += [end if end in row.template else mask] * (row.block_size - len(row.block))

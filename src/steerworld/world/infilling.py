@@ -116,15 +116,11 @@ def infill(model: Model, jobs: Sequence[tuple[Denoising, Query]], config: WorldC
         search.finish(model)
 
 
-def _grain(model: Model, row: Denoising) -> int:
-    return row.block_size if model.backbone.convention.attention == "block-causal" else 1
-
-
 def _read_prompts(model: Model, rows: list[Denoising]) -> None:
     """Caches each prompt but its end, so that the many tries at it do not each compute it."""
-    reach = [(len(row.pending) - 1) // _grain(model, row) * _grain(model, row) for row in rows]
+    reach = [(len(row.pending) - 1) // row.grain(model) * row.grain(model) for row in rows]
     if behind := [(row, count) for row, count in zip(rows, reach, strict=True) if count]:
-        layouts = [Layout(row.pending[:count], _grain(model, row)) for row, count in behind]
+        layouts = [Layout(row.pending[:count], row.grain(model)) for row, count in behind]
         _, caches = model.backbone.extend(layouts, [row.cache for row, _ in behind])
         for (row, count), cache in zip(behind, caches, strict=True):
             row.cache, row.pending = cache, row.pending[count:]
@@ -154,7 +150,7 @@ def _next_tokens(begun: Denoising, answer: list[int]) -> tuple[Layout, list[int]
 
 
 def _every_other(model: Model, begun: Denoising, answer: list[int], parity: int) -> tuple[Layout, list[int]]:
-    tokenizer, grain, start = model.tokenizer, _grain(model, begun), len(begun.pending)
+    tokenizer, grain, start = model.tokenizer, begun.grain(model), len(begun.pending)
     clean = [*begun.pending, *answer]
     hidden = range(start + parity, len(clean), 2)
     filler = tokenizer.end if answer[-1] in tokenizer.stops else tokenizer.mask

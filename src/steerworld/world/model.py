@@ -30,6 +30,7 @@ from steerworld.world.prompting import Prompter
 from steerworld.world.quoter import Quoter
 from steerworld.world.quoting import beginnings, expanded
 from steerworld.world.rendering import WorldConfig, renderer_for
+from steerworld.world.templates import pins
 from steerworld.world.verifying import draft_and_verify
 
 _REMEMBERED = 100_000
@@ -91,8 +92,7 @@ class WorldModel(World):
             self._taught = config.directives
         self._block_size = self._decoding.block_size or min(config.block_sizes, default=1)
         self._renderer = renderer_for(model.tokenizer, config, prompter)
-        aligned = model.backbone.convention.attention == "block-causal"
-        self._caches = EpisodeCaches(model.backbone, self._block_size if aligned else 1)
+        self._caches = EpisodeCaches(model.backbone, model.backbone.convention.grain(self._block_size))
         self._greedy: dict[tuple[int, bytes], Forecast] = {}
         self._prompter, self._written = prompter, Counter[str]()
 
@@ -124,7 +124,7 @@ class WorldModel(World):
             self._greedy.clear()
         prompts = [self._prompt(query) for query in queries]
         keys = [
-            index if query.temperature or _pins(query) or query._beginning else self._memory_key(query, prompt)
+            index if query.temperature or pins(query) or query._beginning else self._memory_key(query, prompt)
             for index, (query, prompt) in enumerate(zip(queries, prompts, strict=True))
         ]
         asked = {key: index for index, key in enumerate(keys) if key not in self._greedy}
@@ -158,7 +158,7 @@ class WorldModel(World):
         return [self._read(row, query) for row, query in zip(self._decode(queries, prompts), queries, strict=True)]
 
     def _decode(self, queries: list[Query], prompts: list[Tokens]) -> list[Denoising]:
-        diffuses, pinned = self._config.objective == "diffusion", any(map(_pins, queries))
+        diffuses, pinned = self._config.objective == "diffusion", any(map(pins, queries))
         require(
             diffuses or not pinned,
             "An autoregressive world cannot keep pinned text; train one with the diffusion objective.",
@@ -167,7 +167,7 @@ class WorldModel(World):
         model, tokenizer, decoding = self._model, self._model.tokenizer, self._decoding
         caches = self._caches.prepare([query.key for query in queries], prompts)
         rows = [self._row(*start) for start in zip(queries, prompts, caches, strict=True)]
-        free = [row for row, query in zip(rows, queries, strict=True) if not _pins(query) and not row.guide]
+        free = [row for row, query in zip(rows, queries, strict=True) if not pins(query) and not row.guide]
         generate(model.backbone, [row for row in rows if row.guide], tokenizer.stops, tokenizer.controls)
         how = Unmasking(decoding.threshold, decoding.steps)
         if not diffuses or decoding.method == "causal":
@@ -176,7 +176,7 @@ class WorldModel(World):
             draft_and_verify(model, free)
         else:
             denoise(model, free, how)
-        infill(model, [job for job in zip(rows, queries, strict=True) if _pins(job[1])], self._config, how)
+        infill(model, [job for job in zip(rows, queries, strict=True) if pins(job[1])], self._config, how)
         for query, row in zip(queries, rows, strict=True):
             self._caches.keep(query.key, row)
             self._written.update(tokens=len(row.tokens), passes=row.reads)
@@ -185,7 +185,7 @@ class WorldModel(World):
     def _unmasking(self, query: Query) -> list[tuple[str, int]]:
         """The tokens of its answer, each with the pass that wrote it. 0 if it was pinned."""
         [row], tokenizer = self._decode([query], [self._prompt(query)]), self._model.tokenizer
-        unmasked = bool(row.unmasked_in) or _pins(query)
+        unmasked = bool(row.unmasked_in) or pins(query)
         text = ((at, token) for at, token in enumerate(row.tokens) if token not in tokenizer.stops)
         return [(tokenizer.decode([token]), row.unmasked_in.get(at, 0) if unmasked else at + 1) for at, token in text]
 
@@ -209,7 +209,3 @@ class WorldModel(World):
             rng=random.Random(query.seed),
             block_size=self._block_size,
         )
-
-
-def _pins(query: Query) -> bool:
-    return bool(query.draft or query.template)

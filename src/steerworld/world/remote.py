@@ -9,6 +9,7 @@ from steerworld.core.types import Prediction, Query
 from steerworld.models.remote.endpoint import Endpoint
 from steerworld.models.remote.wire import Request
 from steerworld.world.prompting import Prompter, PromptSettings
+from steerworld.world.templates import pins
 
 _WRAPPERS = (re.compile(r"<tool_response>(.*)</tool_response>", re.DOTALL), re.compile(r"Observation:(.*)", re.DOTALL))
 
@@ -32,8 +33,7 @@ class RemoteWorld(World):
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         require_queries(queries)
-        pinned = any(query.draft or query.template for query in queries)
-        require(not pinned, "An endpoint cannot keep pinned text; use a diffusion world.")
+        require(not any(map(pins, queries)), "An endpoint cannot keep pinned text; use a diffusion world.")
         requests = [
             Request(
                 dialogue=self._prompter.dialogue(query),

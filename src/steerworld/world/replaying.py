@@ -1,11 +1,12 @@
 """Takes the actions of simulated episodes again in the real environment."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from steerworld.core.errors import Outage
 from steerworld.core.protocols import Environment
-from steerworld.core.types import Feedback
+from steerworld.core.types import Feedback, Turn
 from steerworld.core.values import field_of, leaves, parsed, part_at
 
 _BATCH, _SHORTEST_TOKEN = 64, 6
@@ -57,3 +58,31 @@ def replayed(env: Environment, logs: Sequence[Actions]) -> Iterator[list[Feedbac
     size = min(_BATCH, env._capacity or _BATCH)
     for first in range(0, len(logs), size):
         yield from _replay_batch(env, logs[first : first + size])
+
+
+class Played(NamedTuple):
+    task_id: str
+    seed: int
+    turns: Sequence[Turn | None]
+    """None where the action would never have reached the real environment."""
+    ending: Feedback
+
+
+def real_endings(env: Environment, episodes: Sequence[Played]) -> Iterator[Feedback]:
+    """Each one's ending, with the outcome, the reward and the score that its actions really have."""
+    sent = [{at: turn for at, turn in enumerate(one.turns, 1) if turn is not None} for one in episodes]
+    logs = [
+        Actions(one.task_id, one.seed, [t.action for t in turns.values()], [t.observation for t in turns.values()])
+        for one, turns in zip(episodes, sent, strict=True)
+    ]
+    for (*_, ending), turns, (first, *answers) in zip(episodes, sent, replayed(env, logs), strict=True):
+        last = [first, *answers][-1]
+        yield replace(
+            ending,
+            outcome=last.outcome or ("truncated" if ending.outcome == "truncated" else "failure"),
+            reward=sum(answer.reward for answer in answers),
+            score=last.score,
+            error=last.error,
+            review=ending.review and replace(ending.review, replayed=len(answers)),
+            _ended_at=list(turns)[len(answers) - 1] if answers and last.outcome else None,
+        )

@@ -35,7 +35,7 @@ from steerworld.core.types import (
 from steerworld.data.mixes import Mix
 from steerworld.world.attempts import Attempt, SimulatorSettings, settle
 from steerworld.world.customers import Script, customer_spec
-from steerworld.world.replaying import Actions, replayed
+from steerworld.world.replaying import Played, real_endings
 from steerworld.world.steering import require_takes, steered
 
 _NOT_FOR_TOOLS = "A goal for tools names real records, which a world cannot make up; leave simulator.hidden_state out."
@@ -182,27 +182,9 @@ class Simulator(Environment):
         if not self._rewards_by_replay:
             return feedbacks
         ended = [n for n, one in enumerate(feedbacks) if one.outcome not in (None, "rejected", "errored")]
-        sent = {n: {at: one for at, one in enumerate(sessions[n].taken, 1) if one is not None} for n in ended}
-        logs = [
-            Actions(
-                sessions[n].task.id,
-                sessions[n].seed,
-                [t.action for t in turns.values()],
-                [t.observation for t in turns.values()],
-            )
-            for n, turns in sent.items()
-        ]
-        for n, (first, *answers) in zip(ended, replayed(self._source, logs), strict=True):
-            last, review = [first, *answers][-1], feedbacks[n].review
-            feedbacks[n] = replace(
-                feedbacks[n],
-                outcome=last.outcome or ("truncated" if feedbacks[n].outcome == "truncated" else "failure"),
-                reward=sum(answer.reward for answer in answers),
-                score=last.score,
-                error=last.error,
-                review=review and replace(review, replayed=len(answers)),
-                _ended_at=list(sent[n])[len(answers) - 1] if answers and last.outcome else None,
-            )
+        played = [Played(sessions[n].task.id, sessions[n].seed, sessions[n].taken, feedbacks[n]) for n in ended]
+        for n, real in zip(ended, real_endings(self._source, played), strict=True):
+            feedbacks[n] = real
         return feedbacks
 
     def _attempt(self, session: _Session, action: str) -> Attempt:

@@ -27,6 +27,10 @@ class Template:
     """What stood after `before` in a draft. Whoever asks for a span to be rewritten does not want it back as it was."""
 
 
+def pins(query: Query) -> bool:
+    return bool(query.draft or query.template)
+
+
 def template_of(tokenizer: Tokenizer, query: Query, longest: int) -> Template:
     """`longest` is the most tokens that a hole may get where nothing suggests its length."""
     require(not (query.draft and query.template), "A query has both a draft and a template; give one of them.")
