@@ -54,6 +54,14 @@ def test_a_fault_that_cannot_be_done_is_refused_with_the_reason():
         sw.steer(sw.steer(SHOP, "error"), "empty")
 
 
+def test_a_fault_on_the_customers_turn_is_refused_for_that_reason():
+    def refusals(directive):
+        return answers(sw.steer(SHOP, directive), task_of("cancel"), "Hello.")[0].refusals
+
+    assert refusals("error step=1") == ("error is refused: the customer answers this",)
+    assert refusals("length 3") == ()
+
+
 def test_injected_episodes_are_stored_whole_and_pass_the_audit(shop_spec, tmp_path):
     sw.collect(sw.steer(SHOP, mix=FAULTS), tmp_path / "shop.jsonl", sw.CollectSettings(episodes=60, actor="near-miss"))
     kinds = {d.kind for e in sw.read_episodes(tmp_path / "shop.jsonl") for step in e.steps for d in step.directives}

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from steerworld.checks.domains import is_customers
-from steerworld.checks.steering.schedule import CUSTOMERS_TURN, Objection, Plan, Schedule, Steps
+from steerworld.checks.steering.obedience import has_kind
+from steerworld.checks.steering.schedule import CUSTOMERS_TURN, Objection, Plan, Schedule
 from steerworld.core.directives import CUTS, ERRORS, FAULTS
 from steerworld.core.errors import require, unknown
 from steerworld.core.protocols import Actor, Environment, Session, require_answers
@@ -97,34 +98,34 @@ class Faulty(Environment):
         return replace(session, inner=self._inner.clone(session.inner), schedule=session.schedule.copy())
 
     def step(self, sessions: Sequence[_Session], actions: Sequence[str]) -> list[Feedback]:
-        before = [session.schedule.copy() for session in sessions]
         due = [self._due(session, action) for session, action in zip(sessions, actions, strict=True)]
-        sent = [n for n, steps in enumerate(due) if not any(one.kind == "error" for one in steps.directives)]
+        sent = [n for n, directives in enumerate(due) if not has_kind(directives, "error")]
         answers = self._inner.step([sessions[n].inner for n in sent], [actions[n] for n in sent]) if sent else []
         require_answers(answers, Feedback, len(sent), self._inner)
-        answered, feedbacks = dict(zip(sent, answers, strict=True)), []
-        for n, (session, (directives, refusals)) in enumerate(zip(sessions, due, strict=True)):
-            if n in answered:
-                session.schedule, session.actions = before[n], answered[n].actions
-                feedbacks.append(self._after(session, actions[n], directives, answered[n]))
-            else:
-                text = ERRORS[directives[0].value][0]
-                feedbacks.append(
-                    Feedback(observation=text, actions=session.actions, directives=directives, refusals=refusals)
-                )
-        return feedbacks
+        answered = dict(zip(sent, answers, strict=True))
+        return [
+            self._after(session, action, due[n], answered[n]) if n in answered else self._error(session, action)
+            for n, (session, action) in enumerate(zip(sessions, actions, strict=True))
+        ]
 
-    def _due(self, session: _Session, action: str) -> Steps:
-        against = CUSTOMERS_TURN if is_customers(session.task, action) else None
-        due = session.schedule.advance(action, lambda _: against)
-        sizes = (d for d in due.directives if d.kind == "page_size")
-        unmet = [d for d in sizes if not self._inner._resize_page(session.inner, action, d.value)]
-        return due._replace(directives=tuple(one for one in due.directives if one not in unmet))
+    def _due(self, session: _Session, action: str) -> list[Directive]:
+        """Only the result tells which of these bear on the step, so the schedule does not move yet."""
+        if is_customers(session.task, action):
+            return []
+        due = session.schedule.copy().advance(action, lambda _: None).directives
+        return [d for d in due if d.kind != "page_size" or self._inner._resize_page(session.inner, action, d.value)]
 
-    def _after(self, session: _Session, action: str, due: Sequence[Directive], answer: Feedback) -> Feedback:
-        """Only the result tells whether a directive bears on the step, so the schedule takes that step again."""
+    @staticmethod
+    def _error(session: _Session, action: str) -> Feedback:
+        directives, refusals = session.schedule.advance(action, lambda _: None)
+        text = ERRORS[directives[0].value][0]
+        return Feedback(observation=text, actions=session.actions, directives=directives, refusals=refusals)
 
+    @staticmethod
+    def _after(session: _Session, action: str, due: Sequence[Directive], answer: Feedback) -> Feedback:
         def objection(directive: Directive) -> Objection | None:
+            if is_customers(session.task, action):
+                return CUSTOMERS_TURN
             listing = first_list(parsed(answer.observation))[1] is not None
             if directive.kind == "length" and _cut(directive, answer.observation) is None:
                 long = len(answer.observation) > directive.value
@@ -136,7 +137,7 @@ class Faulty(Environment):
             return None
 
         directives, refusals = session.schedule.advance(action, objection)
-        text = answer.observation
+        text, session.actions = answer.observation, answer.actions
         for directive in (one for one in directives if one.kind in CUTS):
             text = _cut(directive, text) or text
         return replace(answer, observation=text, directives=directives, refusals=refusals)
