@@ -62,6 +62,14 @@ def test_a_fault_on_the_customers_turn_is_refused_for_that_reason():
     assert refusals("length 3") == ()
 
 
+def test_a_directive_for_an_unknown_tool_starts_no_episode(monkeypatch):
+    started = []
+    monkeypatch.setattr(SHOP, "reset", lambda tasks, _: started.extend(tasks) or [])
+    with pytest.raises(sw.SteerworldError, match="Unknown tool"):
+        sw.steer(SHOP, "error tool=login").reset([task_of("cancel")], [0])
+    assert not started
+
+
 def test_injected_episodes_are_stored_whole_and_pass_the_audit(shop_spec, tmp_path):
     sw.collect(sw.steer(SHOP, mix=FAULTS), tmp_path / "shop.jsonl", sw.CollectSettings(episodes=60, actor="near-miss"))
     kinds = {d.kind for e in sw.read_episodes(tmp_path / "shop.jsonl") for step in e.steps for d in step.directives}

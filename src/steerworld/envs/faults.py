@@ -85,7 +85,7 @@ class Faulty(Environment):
         session.schedule.add(directive)
 
     def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[_Session, Feedback]]:
-        drawn = map(self._drawn, tasks, seeds)
+        drawn = list(map(self._drawn, tasks, seeds))  # It may raise, and nobody would release what had started.
         return [
             (_Session(inner, task, Schedule(task._plan), first.actions), first)
             for task, (inner, first) in zip(drawn, self._inner.reset(tasks, seeds), strict=True)
