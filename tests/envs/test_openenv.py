@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,16 @@ def test_an_address_where_nothing_listens_is_named():
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(sw.SteerworldError, match="nothing answers there"):
             sw.make_env(f"http://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_a_schema_that_breaks_off_is_named():
+    def answer():
+        link, _ = listener.accept()
+        with link:
+            link.recv(1 << 16)
+            link.sendall(b'HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"action"')
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer, daemon=True).start()
+        with pytest.raises(sw.SteerworldError, match=r"Cannot read .*/schema"):
+            sw.make_env(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=10)

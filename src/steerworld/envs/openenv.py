@@ -47,6 +47,11 @@ def is_url(name: str) -> bool:
     return name.partition("://")[0].lower() in _SCHEMES and "://" in name
 
 
+def _is_local(url: str) -> bool:
+    """Such an address is not reached through a proxy."""
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+
+
 class Link:
     """After any fault it is closed, so that a late reply can never answer the next request."""
 
@@ -59,12 +64,11 @@ class Link:
             (OSError, WebSocketException, ValueError, KeyError, TypeError, RecursionError),
         )
         self.fault, self._stack = "", contextlib.ExitStack()
-        local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
         # A busy server answers no pings, and our own clock covers a dead one.
         how: Any = {"open_timeout": timeout, "close_timeout": 1, "max_size": _LONGEST, "ping_interval": None}
         how["additional_headers"] = headers
         try:
-            self._socket = self._stack.enter_context(connect(url, proxy=None if local else True, **how))
+            self._socket = self._stack.enter_context(connect(url, proxy=None if _is_local(url) else True, **how))
         except self._faults as error:
             self.fault = f"Cannot connect to {url}: {error}"
 
@@ -108,11 +112,12 @@ class Server:
     def get(self, route: str, needed: str) -> dict[str, Json]:
         """A JSON object that has the `needed` key."""
         import requests
+        from urllib3.exceptions import HTTPError
 
         url, how = f"{self._http}/{route}", self.settings
         try:
             with requests.Session() as session:
-                session.trust_env = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
+                session.trust_env = not _is_local(url)
                 with session.get(
                     url, headers=how._headers(), timeout=how.timeout, stream=True, allow_redirects=False
                 ) as reply:
@@ -124,7 +129,7 @@ class Server:
                     if not isinstance(found[needed], dict | list):
                         raise TypeError(f"its {needed} is no object or list")
                     return found
-        except (requests.RequestException, ValueError, KeyError, TypeError, RecursionError) as error:
+        except (requests.RequestException, HTTPError, ValueError, KeyError, TypeError, RecursionError) as error:
             cause = "nothing answers there" if isinstance(error, requests.ConnectionError) else f"{error!s:.100}"
             remedy = "give the address of a running OpenEnv server"
             raise SteerworldError(f"Cannot read {url} ({cause}); {remedy}.") from error
