@@ -99,6 +99,13 @@ def test_a_world_cannot_turn_a_wrong_focus_into_the_right_one():
     assert ledger.ending() == "failure"
 
 
+@pytest.mark.parametrize("margin", ["", " ", "\n\n"])
+def test_a_wrong_name_is_blamed_where_it_stands(margin):
+    text = f"{margin}You focus on the fern."
+    [span] = (one.span for one in judge(open_ledger(TASK), "focus on tin pot", sw.Prediction(text=text)) if one.span)
+    assert text[slice(*span)] == "fern"
+
+
 def test_facts_are_records_and_a_copy_is_independent():
     ledger = open_ledger(TASK)
     twin = copy.deepcopy(ledger)

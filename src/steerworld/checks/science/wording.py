@@ -109,8 +109,9 @@ def commands(action: str) -> Iterator[Command]:
 
 
 def read_sentence(observation: str) -> Sentence:
+    start, stop = len(observation) - len(observation.lstrip()), len(observation.rstrip())
     for kind, pattern in _PATTERNS.items():
-        if len(observation) < 100_000 and (found := pattern.fullmatch(observation.strip())):
+        if len(observation) < 100_000 and (found := pattern.fullmatch(observation, start, stop)):
             return Sentence(kind, found.groups(), tuple(found.span(n + 1) for n in range(pattern.groups)))
     return Sentence("")
 
