@@ -80,6 +80,16 @@ def test_a_wrong_list_is_blamed_where_it_is_wrong():
     assert "You open" not in text[start:stop]
 
 
+def test_a_contradiction_names_the_record_and_its_field():
+    found = failures(ledger_after(0), "go to fridge 1", "You arrive at loc 2. The fridge 1 is closed.")
+    assert found["agreement"].reason == "it contradicts the ledger (fridge 1: place)"
+
+
+def test_an_empty_observation_fails_only_where_the_domain_has_none():
+    assert list(failures(ledger_after(0), "look", "")) == ["schema"]
+    assert not failures(open_ledger(sw.Task(id="t", spec=sw.Spec())), "mkdir notes", "")
+
+
 def test_a_refusal_is_never_vouched_for():
     verdicts = judge(ledger_after(0), "go to fridge 1", sw.Prediction(text="Nothing happens."))
     assert {v.check for v in verdicts if v.result != "unknown"} == {"form", "schema"}

@@ -28,6 +28,7 @@ def generic_checks(ledger: Ledger, prediction: Prediction) -> list[Verdict]:
 
 
 def form_check(prediction: Prediction) -> Verdict:
+    """An empty text passes, since real tools give one."""
     if not prediction.complete:
         return Verdict(check="form", result="fail", reason="it ran into the length limit")
     for pattern, reason in ((_MARKUP, "it holds chat markup or broken text"), (_RUNAWAY, "it repeats itself")):
@@ -47,6 +48,6 @@ def _agreement(ledger: Ledger, reading: Reading) -> Verdict:
     known = [claim for claim in reading.claims if claim.key in ledger.values]
     for claim in known:
         if claim.value != ledger.values[claim.key]:
-            reason = f"the ledger has other {claim.key[1]} for {claim.key[0]}"
+            reason = f"it contradicts the ledger ({claim.key[0]}: {claim.key[1]})"
             return Verdict(check="agreement", result="fail", reason=reason, span=claim.span)
     return Verdict(check="agreement", result="pass" if known else "unknown")
