@@ -5,6 +5,8 @@ import re
 from steerworld.checks.ledger import Ledger, Reading
 from steerworld.core.types import Prediction, Verdict
 
+REPEATS = "it repeats itself"
+"""The one fault of form that some domains' real observations have."""
 _MARKUP = re.compile(r"<\|\w{1,30}\|>|</?(?:think|tool_response|tool_call)>|<(?:start|end)_of_turn>|\[/?INST\]|\ufffd")
 _RUNAWAY = re.compile(r"(?=[A-Za-z])(.{4,80}?)\1{7}", re.DOTALL)
 
@@ -31,7 +33,7 @@ def form_check(prediction: Prediction) -> Verdict:
     """An empty text passes, since real tools give one."""
     if not prediction.complete:
         return Verdict(check="form", result="fail", reason="it ran into the length limit")
-    for pattern, reason in ((_MARKUP, "it holds chat markup or broken text"), (_RUNAWAY, "it repeats itself")):
+    for pattern, reason in ((_MARKUP, "it holds chat markup or broken text"), (_RUNAWAY, REPEATS)):
         if found := pattern.search(prediction.text):
             return Verdict(check="form", result="fail", reason=reason, span=found.span())
     return Verdict(check="form", result="pass")

@@ -1,8 +1,8 @@
 """The ledger of a house that a world makes up as the agent explores. It has the task's goal and none of its state."""
 
 from steerworld.checks.house_rules import rule_verdict
-from steerworld.checks.house_seen import HAND, SeenHouse, kind_of
-from steerworld.checks.house_text import TREATMENTS, Sentence, read_sentence
+from steerworld.checks.house_seen import HAND, SeenHouse
+from steerworld.checks.house_text import TREATMENTS, Sentence, kind_of, read_sentence
 from steerworld.checks.ledger import Reading
 from steerworld.core.types import Task, Verdict
 

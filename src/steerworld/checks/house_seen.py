@@ -4,15 +4,11 @@ from dataclasses import replace
 
 from steerworld.checks.house_ledger import MOST_NAMES, HouseLedger, after, joined
 from steerworld.checks.house_rules import house_rules
-from steerworld.checks.house_text import NAME, read_sentence
+from steerworld.checks.house_text import NAME, kind_of, read_sentence
 from steerworld.checks.ledger import Ledger, Reading
 from steerworld.core.types import Spec, Verdict
 
 HAND = ("you", "holding")
-
-
-def kind_of(name: str) -> str:
-    return name.partition(" ")[0]
 
 
 class SeenHouse(HouseLedger):

@@ -94,6 +94,10 @@ class Sentence:
         return NAME.findall(self.parts.get(part, ""))
 
 
+def kind_of(name: str) -> str:
+    return name.partition(" ")[0]
+
+
 @lru_cache(maxsize=1 << 15)
 def read_sentence(observation: str) -> Sentence | None:
     for verb, pattern in _OBSERVATIONS:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from steerworld.checks.generic import form_check
+from steerworld.checks.generic import REPEATS, form_check
 from steerworld.checks.ledger import Key, Ledger, StepKind
 from steerworld.checks.science.facts import facts_of
 from steerworld.checks.science.judging import Step, generic_verdicts, rule_verdicts
@@ -11,6 +11,8 @@ from steerworld.checks.science.wording import VERBS_OF, options, read_sentence
 from steerworld.core.types import Outcome, Prediction, Task, Verdict
 
 _SETS = {"opened": ("open", True), "closed": ("open", False), "activated": ("on", True), "deactivated": ("on", False)}
+_ASIDES = ("help", "objects", "task")
+"""These take no time, and leave an ambiguous request waiting."""
 _STIRRING = ("activate", "pour", "dunk", "mix", "use", "connect", "flush")
 """After one of these, things may come to be, or cease to, unseen."""
 
@@ -38,7 +40,7 @@ class ScienceLedger(Ledger):
 
     def _meaning(self, action: str) -> Meaning | None:
         if self._last is None or self._last[0] != action:
-            aside = action.strip().lower() in ("help", "objects", "task")
+            aside = action.strip().lower() in _ASIDES
             meant = action if self._offered is None or aside else self._offered.get(action.strip(), "")
             meaning = self._place.meaning(meant)
             absent = (
@@ -56,7 +58,7 @@ class ScienceLedger(Ledger):
 
     def verdicts(self, action: str, prediction: Prediction, *, rules: bool) -> list[Verdict]:
         step, form = self._step(action, prediction.text), form_check(prediction)
-        if form.reason == "it repeats itself":  # A hive does hold a row of like bees.
+        if form.reason == REPEATS:  # A hive does hold a row of like bees.
             form = Verdict(check="form", result="unknown")
         return [form, *generic_verdicts(step), *(rule_verdicts(step) if rules else ())]
 
@@ -71,7 +73,7 @@ class ScienceLedger(Ledger):
     def record(self, observation: str, action: str = "", failed: bool = False) -> None:
         step, self._last = self._step(action, observation), None
         verb, kind = step.meaning.verb if step.meaning else "", step.sentence.kind
-        if verb in ("help", "objects", "task"):
+        if verb in _ASIDES:
             return
         self._offered = options(observation) if kind == "ambiguous" else None
         if kind not in ("ambiguous", "unmatched"):

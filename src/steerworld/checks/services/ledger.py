@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from steerworld.checks.generic import form_check
+from steerworld.checks.generic import REPEATS, form_check
 from steerworld.checks.ledger import Key, Ledger, StepKind, verdict
 from steerworld.checks.services.records import named, shown
 from steerworld.checks.services.turns import Made, follows
@@ -114,7 +114,7 @@ class ServiceLedger(Ledger):
     def _form(self, action: str, prediction: Prediction) -> Verdict:
         """Some real results are long runs of one value."""
         form = form_check(prediction)
-        real = form.span and (parsed(prediction.text) is not ABSENT and form.reason == "it repeats itself")
+        real = form.span and (parsed(prediction.text) is not ABSENT and form.reason == REPEATS)
         return verdict("form", None) if real or (form.span and prediction.text[slice(*form.span)] in action) else form
 
     def _schema(self, name: str, text: str) -> Verdict:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from steerworld.checks.house_text import NAME, TREATMENTS, read_sentence
+from steerworld.checks.house_text import NAME, TREATMENTS, kind_of, read_sentence
 from steerworld.core.errors import SteerworldError
 from steerworld.core.protocols import Actor
 from steerworld.core.types import Action, Step, View
@@ -14,10 +14,6 @@ _INSTRUCTION = re.compile(
     r"|(?P<how>put a \w+|put a|put some|\w+ some|\w+ two) (?P<item>\w+) (?:and put \w+ )?(?:in|on) (?P<target>\w+)\."
 )
 _VERBS = {"hot": "heat", "heat": "heat", "cool": "cool", "clean": "clean"}
-
-
-def _kind(name: str) -> str:
-    return name.partition(" ")[0]
 
 
 class HouseExpert(Actor):
@@ -79,7 +75,7 @@ class _Plan:
     def next_command(self) -> str:
         if self.held is None:
             return self._fetch()
-        if _kind(self.held) != self.item:
+        if kind_of(self.held) != self.item:
             return self._put_down()
         if self.lamp:
             found = self._find(self.lamp)
@@ -96,7 +92,7 @@ class _Plan:
     def _put_down(self) -> str:
         place = self.taken_from
         if place in self.unfit:
-            place = self._by_promise(_kind(self.held or ""))[0]
+            place = self._by_promise(kind_of(self.held or ""))[0]
         return self._reach(place, self._put_command(place))
 
     def _fetch(self) -> str:
@@ -105,21 +101,23 @@ class _Plan:
 
     def _started(self) -> str | None:
         """The receptacle that already has one of the two objects wanted."""
-        begun = (name for name, items in self.seen.items() if self.item in map(_kind, items))
-        return next((name for name in begun if _kind(name) == self.target), None) if self.two else None
+        begun = (name for name, items in self.seen.items() if self.item in map(kind_of, items))
+        return next((name for name in begun if kind_of(name) == self.target), None) if self.two else None
 
     def _find(self, kind: str, skip: str | None = None) -> tuple[str, str] | None:
         places = (name for name in (*self.here, *self.seen) if name != skip)
-        return next(((item, name) for name in places for item in self.seen.get(name, ()) if _kind(item) == kind), None)
+        return next(
+            ((item, name) for name in places for item in self.seen.get(name, ()) if kind_of(item) == kind), None
+        )
 
     def _nearest(self, kind: str) -> str:
-        known = [name for name in self.receptacles if _kind(name) == kind]
+        known = [name for name in self.receptacles if kind_of(name) == kind]
         lowest = min(known, key=lambda name: (len(name), name), default=f"{kind} 1")
         return next((name for name in self.here if name in known), lowest)
 
     def _by_promise(self, kind: str) -> list[str]:
         homes = HOMES.get(kind, ())
-        return sorted(self.receptacles, key=lambda name: homes.index(_kind(name)) if _kind(name) in homes else 99)
+        return sorted(self.receptacles, key=lambda name: homes.index(kind_of(name)) if kind_of(name) in homes else 99)
 
     def _search(self, kind: str) -> str:
         unseen = [name for name in self._by_promise(kind) if name not in self.seen]
