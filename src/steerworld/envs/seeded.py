@@ -4,9 +4,10 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 
-from steerworld.core.errors import Outage, require, unknown
+from steerworld.core.errors import Outage
 from steerworld.core.protocols import Environment, Session
 from steerworld.core.types import Feedback, Json, Spec, Task
+from steerworld.envs.numbered import numbered_ids, read_id
 
 _SEEDS = {"train": range(10_000), "valid": range(10_000, 10_300), "test": range(10_300, 10_600)}
 _SUCCESS, _ACTIONS = ("is_success", "success", "won"), ("admissible_commands", "valid_actions", "legal_actions")
@@ -37,16 +38,10 @@ class Seeded(Environment):
         """Of an episode that has just started."""
 
     def task_ids(self, split: str) -> list[str]:
-        if split not in _SEEDS:
-            raise unknown("split", split, _SEEDS)
-        return [f"{split}/{seed}" for seed in _SEEDS[split]]
+        return numbered_ids(_SEEDS, split)
 
     def _seed(self, task_id: str) -> int:
-        split, _, seed = task_id.partition("/")
-        known = seed.isascii() and seed.isdigit() and len(seed) < 9 and int(seed) in _SEEDS.get(split, ())
-        ranges = ", ".join(f"{name}/{seeds[0]} to {name}/{seeds[-1]}" for name, seeds in _SEEDS.items())
-        require(known, f"{self.name} has no task {task_id!r}; its tasks are {ranges}.")
-        return int(seed)
+        return read_id(_SEEDS, task_id, self.name)[1]
 
     def _make(self, task_id: str) -> Task:
         session, first = self._start(self._seed(task_id))

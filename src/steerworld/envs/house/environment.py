@@ -15,7 +15,9 @@ from steerworld.envs.house.expert import HouseExpert
 from steerworld.envs.house.game import TASK_TYPES, Game
 from steerworld.envs.house.pddl import load_game
 from steerworld.envs.house.scenes import generate_game
+from steerworld.envs.numbered import numbered_ids, read_id
 
+_NUMBERS = {"train": range(6000), "valid": range(300), "test": range(300)}
 _GAME_FILE = "game.tw-pddl"
 _FETCH = "fetch them with `pip install alfworld && alfworld-download`, or set ALFWORLD_DATA to where they are"
 
@@ -57,20 +59,12 @@ class _HouseEnvironment(Environment):
 
 class Household(_HouseEnvironment):
     name = "household"
-    _SIZES = (("train", 6000), ("valid", 300), ("test", 300))
 
     def task_ids(self, split: str) -> list[str]:
-        sizes = dict(self._SIZES)
-        if split not in sizes:
-            raise unknown("split", split, sizes)
-        return [f"{split}/{index}" for index in range(sizes[split])]
+        return numbered_ids(_NUMBERS, split)
 
     def _load(self, task_id: str) -> Game:
-        split, _, index = task_id.partition("/")
-        known = index.isascii() and index.isdigit() and len(index) < 9 and int(index) < dict(self._SIZES).get(split, 0)
-        ranges = ", ".join(f"{name}/0 to {name}/{size - 1}" for name, size in self._SIZES)
-        require(known, f"household has no task {task_id!r}; its tasks are {ranges}.")
-        return generate_game(split, int(index))
+        return generate_game(*read_id(_NUMBERS, task_id, self.name))
 
 
 class AlfworldFiles:

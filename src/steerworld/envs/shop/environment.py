@@ -7,7 +7,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from steerworld.core.calls import is_call, read_call
-from steerworld.core.errors import require, unknown
 from steerworld.core.files import check_writable, staged
 from steerworld.core.protocols import Actor, Environment
 from steerworld.core.records import merge
@@ -15,11 +14,14 @@ from steerworld.core.types import Feedback, Json, Task
 from steerworld.data.logs.conversations import STOP
 from steerworld.data.spec.files import absolute, read_plain, spec_of, write_spec
 from steerworld.data.spec.schemas import Validator, refusal_of
+from steerworld.envs.numbered import numbered_ids, read_id
 from steerworld.envs.shop.database import SPLITS, customer_ids, image
 from steerworld.envs.shop.engine import PAGE_SIZE, Till
 from steerworld.envs.shop.expert import ShopExpert
 from steerworld.envs.shop.requests import make_task
 from steerworld.envs.shop.tools import TOOLS
+
+_NUMBERS = {split: range(size) for split, size in SPLITS.items()}
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,11 @@ class Shop(Environment):
         return {tool.name: Validator(tool.parameters, tool.name) for tool in TOOLS}
 
     def task_ids(self, split: str) -> list[str]:
-        if split not in SPLITS:
-            raise unknown("split", split, SPLITS)
-        return [f"{split}/{index}" for index in range(SPLITS[split])]
+        return numbered_ids(_NUMBERS, split)
 
     def task(self, task_id: str) -> Task:
-        split, _, index = task_id.partition("/")
-        known = index.isascii() and index.isdigit() and len(index) < 9 and int(index) < SPLITS.get(split, 0)
-        ranges = ", ".join(f"{name}/0 to {name}/{size - 1}" for name, size in SPLITS.items())
-        require(known, f"shop has no task {task_id!r}; its tasks are {ranges}.")
-        return self._task(task_id, customer_ids()[split][int(index)])
+        split, number = read_id(_NUMBERS, task_id, self.name)
+        return self._task(task_id, customer_ids()[split][number])
 
     def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[_Session, Feedback]]:
         own = [self.task(task.id) for task in tasks]
