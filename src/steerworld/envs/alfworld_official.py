@@ -8,8 +8,8 @@ from steerworld.core.errors import require
 from steerworld.core.files import PathLike, read_json
 from steerworld.core.protocols import Actor, Environment
 from steerworld.core.types import Feedback, Spec, Task
-from steerworld.envs.house.environment import AlfworldFiles
 from steerworld.envs.house.expert import HouseExpert
+from steerworld.envs.house.files import AlfworldFiles
 from steerworld.envs.house.game import NEW_DIALECT, OLD_DIALECT
 from steerworld.envs.house.pddl import UnknownGame, load_game
 
