@@ -57,14 +57,9 @@ def with_interpreter(name: str, settings: WorkerSettings) -> WorkerSettings:
         return settings
     if python := _installed(name):
         return replace(settings, python=str(python))
-    require_package(name)
+    ours = find_spec(RECIPES[name].module) is not None
+    require(ours, f"{name} is not installed; run `steerworld env install {name}`.")
     return settings
-
-
-def require_package(name: str) -> None:
-    require(
-        find_spec(RECIPES[name].module) is not None, f"{name} is not installed; run `steerworld env install {name}`."
-    )
 
 
 def _run(name: str, python: Path | str, *command: str) -> None:
@@ -78,7 +73,7 @@ def _run(name: str, python: Path | str, *command: str) -> None:
 
 def install_env(name: str, *, python: str | None = None, overwrite: bool = False) -> dict[str, Json]:
     """Makes a virtual environment with the makers' package, under `STEERWORLD_HOME`. `python` is the one to copy."""
-    name = name.removesuffix("-code") if name == "appworld-code" else name
+    name = "appworld" if name == "appworld-code" else name
     if name not in RECIPES:
         raise unknown("environment to install", name, RECIPES)
     require(not python or bool(shutil.which(python or "")), f"There is no interpreter {python}; check the path.")
