@@ -151,6 +151,31 @@ def test_a_damaged_checkpoint_is_named_and_kept(inputs, tmp_path, name, harm):
     assert train("clone", inputs, tmp_path, overwrite=True)["steps"] == 6
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_that_an_editor_saved_again_open_or_are_named(inputs, tmp_path, encoding):
+    def save_again(name):
+        values = json.loads((tmp_path / name).read_bytes())
+        (tmp_path / name).write_text(json.dumps(values, indent="\t", sort_keys=True), encoding, newline="\r\n")
+
+    stop("clone", inputs, tmp_path, at=5)
+    values = (tmp_path / "checkpoint/state/values.json").read_bytes()
+    for name in ("run.json", "checkpoint/state/manifest.json", "checkpoint/state/values.json"):
+        save_again(name)
+    with pytest.raises(sw.SteerworldError, match=r"values\.json has changed since it was saved"):
+        train("clone", inputs, tmp_path)
+    (tmp_path / "checkpoint/state/values.json").write_bytes(values)
+    with signalled(at=0) as rest:
+        train("clone", inputs, tmp_path)
+    assert len(rest) == 1
+
+
+def test_a_state_past_the_limit_for_a_users_file_resumes(inputs, tmp_path, monkeypatch):
+    stop("clone", inputs, tmp_path, at=5)
+    monkeypatch.setattr("steerworld.core.files._MAX_DOCUMENT", 5000)
+    assert (tmp_path / "checkpoint/state/values.json").stat().st_size > 5000
+    assert train("clone", inputs, tmp_path)["steps"] == 6
+
+
 def test_a_kill_between_the_two_renames_of_a_save_loses_nothing(inputs, tmp_path):
     stop("world", inputs, tmp_path, at=5)
     (tmp_path / "checkpoint").rename(tmp_path / ".checkpoint.77.old")

@@ -1,6 +1,7 @@
 """A trainer's state on disk: JSON, with its tensors in safetensors files, and a digest of every file."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -104,4 +105,6 @@ def read_state(folder: Path) -> Any:
     check_version(version, _VERSION, str(folder))
     require(not changed, f"{folder / min(changed, default='')} has changed since it was saved; {remedy}.")
     files = (load_file(folder / name) for name in digests if name.endswith(".safetensors"))
-    return _rejoined(read_json(folder / _VALUES), {key: one for file in files for key, one in file.items()})
+    # Its digest vouches for it, and it may be larger than `read_json` allows: WM-PPO keeps its warm-up's steps there.
+    values = json.loads((folder / _VALUES).read_bytes())
+    return _rejoined(values, {key: one for file in files for key, one in file.items()})
