@@ -254,6 +254,11 @@ def test_a_stopped_demo_keeps_what_it_has_trained(tmp_path):
         sw.demo("household", tmp_path, plan)
     with pytest.raises(sw.SteerworldError, match="seed was 0 and is now 1"):
         sw.demo("household", tmp_path, replace(plan, seed=1))
+    written = (tmp_path / "run.json").read_text()
+    (tmp_path / "run.json").write_text(written[:-3])
+    with pytest.raises(sw.SteerworldError, match=r"run\.json is not valid JSON"):
+        sw.demo("household", tmp_path, plan)
+    (tmp_path / "run.json").write_text(written)
     with signalled(at=0) as rest:
         sw.demo("household", tmp_path, plan)
     assert [run.folder.name for run in rest] == ["world", "agent"]

@@ -125,7 +125,9 @@ class Run:
         unfinished, same, change = (self.folder / _UNFINISHED).exists(), False, ""
         self._lock = locked(self.folder / _UNFINISHED, self.folder)
         recover(self.folder, *_RESULTS, *_PARTS, "run.json", CRITIC, "world")
-        with suppress(SteerworldError):
+        # A demo's checkpoints are its stages', so only run.json tells whether they may be kept.
+        stopped_demo = unfinished and record["command"] == "demo" and not overwrite
+        with nullcontext() if stopped_demo else suppress(SteerworldError):
             change = difference(read_json(self.folder / "run.json"), json.loads(json.dumps(record)))
             same = unfinished and not change
         if overwrite:
@@ -134,7 +136,7 @@ class Run:
             if not unfinished and any((self.folder / name).exists() for name in _RESULTS):
                 unlock_and_remove(self.folder / _UNFINISHED, self._lock)
             _require_none_of(_RESULTS, self.folder)
-            if unfinished and record["command"] == "demo":  # Its checkpoints are its stages'.
+            if stopped_demo:
                 self._require_same(change)
         return same and not overwrite
 
