@@ -181,6 +181,18 @@ def test_a_moved_base_is_named_again_in_any_editor(tiny, tmp_path):
     assert torch.equal(scores(sw.load_agent(file.parent)._model.backbone), before)
 
 
+def test_the_publishers_stop_tokens_are_never_lost_in_silence(tiny, tmp_path):
+    file = shutil.copytree(tiny("llama"), tmp_path / "base") / "generation_config.json"
+    file.write_text('{"eos_token_id": [77, 78]}')
+    assert {77, 78} < sw.load_agent(file.parent)._model.tokenizer.stops
+    for damaged in ('{"eos_token_id": [77, 78', '\ufeff{"eos_token_id": 77}', '{"eos_token_id": "77"}'):
+        file.write_text(damaged, encoding="utf-8")
+        with pytest.raises(sw.SteerworldError, match=r"Cannot load .*generation_config\.json"):
+            sw.load_agent(file.parent)
+    file.unlink()
+    assert 77 not in sw.load_agent(file.parent)._model.tokenizer.stops
+
+
 @pytest.mark.parametrize("option", [{"init_lora_weights": "pissa"}, {"bias": "all"}, {"modules_to_save": ["lm_head"]}])
 def test_an_adapter_that_would_change_a_shared_base_is_refused(tiny, tmp_path, option):
     peft.LoraConfig(base_model_name_or_path=tiny("llama"), **option).save_pretrained(tmp_path)

@@ -23,6 +23,7 @@ from steerworld.models.layout import Layout
 
 _CONVENTION = "steerworld_convention"
 """The key of config.json under which a model that was saved through a stock class keeps what it is."""
+_GENERATION = "generation_config.json"
 _NOT_STOCK = ("model_type", "auto_map", "architectures", "attn_implementation", "_attn_implementation")
 
 
@@ -106,15 +107,18 @@ class Checkpoint:
             return AutoTokenizer.from_pretrained(source, revision=revision, config=self.config, trust_remote_code=False)
 
     def stops(self) -> list[int]:
-        """The tokens that the publisher says end an answer."""
-        try:
-            with loading(self.name):
-                ends = transformers.GenerationConfig.from_pretrained(
-                    self.name, revision=self.revision or "main"
-                ).eos_token_id
-        except SteerworldError:
-            ends = getattr(self.config, "eos_token_id", None)
-        return [ends] if isinstance(ends, int) else list(ends or ())
+        """The tokens that the publisher says end an answer. Not every model has a file for them."""
+        with loading(self.name):
+            try:
+                file = cached_file(self.name, _GENERATION, revision=self.revision)
+            except OSError:
+                file = None
+            source = transformers.GenerationConfig.from_pretrained(Path(file).parent) if file else self.config
+            ends = getattr(source, "eos_token_id", None)
+            stops = [ends] if isinstance(ends, int) else list(ends or ())
+            if not all(isinstance(token, int) for token in stops):
+                raise ValueError(f"eos_token_id in its {_GENERATION if file else 'config.json'} holds no token ids")
+        return stops
 
     @property
     def kind(self) -> Any:
