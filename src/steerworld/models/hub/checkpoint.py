@@ -17,9 +17,8 @@ from steerworld.core.errors import SteerworldError, require
 from steerworld.core.records import from_plain, to_plain
 from steerworld.models.backbone import Convention
 from steerworld.models.devices import chosen_device
-from steerworld.models.hub.batch import Batch, attach
 from steerworld.models.hub.families import PUBLISHED, Family
-from steerworld.models.layout import Layout
+from steerworld.models.hub.running import attach_and_verify
 
 _CONVENTION = "steerworld_convention"
 """The key of config.json under which a model that was saved through a stock class keeps what it is."""
@@ -144,63 +143,13 @@ class Checkpoint:
                 model.resize_token_embeddings(vocabulary, mean_resizing=False)
         # Without dropout, the trainer's log-probabilities are the sampler's.
         model = model.eval().to(chosen_device())
+        plain = Convention(attention="full" if self.kind is AutoModelForMaskedLM else "causal")
         try:
-            _attach_and_verify(model, Convention(attention="full" if self.kind is AutoModelForMaskedLM else "causal"))
+            with hushed():
+                attach_and_verify(model, plain)
         except (ValueError, RuntimeError, TypeError, IndexError, AttributeError) as error:
             cause = str(error).partition("\n")[0]
             raise SteerworldError(
                 f"{self.name} cannot run packed sequences ({cause}); choose a family from docs/backbones.md."
             ) from error
         return model
-
-
-@torch.no_grad()
-def _attach_and_verify(model: Any, convention: Convention) -> None:
-    """Any family is welcome if, second in a packed row, it gives what transformers gives for it alone."""
-    first, second = Layout(range(20, 25)), Layout(range(30, 37))
-    second.outputs = list(range(len(second)))
-    theirs = model(input_ids=torch.tensor([second.tokens], device=model.device)).logits[0].float().softmax(-1)
-    with hushed():
-        attach(model)
-    batch = Batch([first, second], convention, model.device)
-    embedded = model.get_input_embeddings()(batch.tokens)
-    ours = run(model, batch, embedded)
-    tolerance = 1e-2 if model.dtype == torch.float32 else 0.3
-    if not batch.attended or (ours.exp() - theirs).abs().sum(-1).mean() > tolerance:
-        raise ValueError("its results change")
-    # Some families scale or cap their logits after the head, so it cannot be run by itself.
-    batch = Batch([first, second], convention, model.device)
-    model.head_stands_alone = torch.allclose(
-        run_head(model, run_to_head(model, batch, embedded)), ours, atol=1e-6, rtol=0
-    )
-
-
-def run(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
-    """Log-probabilities [outputs, vocabulary], from embedded tokens [tokens, width]."""
-    logits: torch.Tensor = _call(model, batch, embedded).logits
-    return logits[0].float().log_softmax(-1)
-
-
-def run_to_head(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
-    """The first half of `run`: what the head is given, [outputs, width]."""
-    batch.head_inputs = found = list[torch.Tensor]()
-    _call(model, batch, embedded)
-    batch.head_inputs = None
-    return found[0]
-
-
-def run_head(model: Any, inputs: torch.Tensor) -> torch.Tensor:
-    """The second half, for any of those rows."""
-    logits: torch.Tensor = model.get_output_embeddings().forward(inputs)
-    return logits.float().log_softmax(-1)
-
-
-def run_trunk(model: Any, batch: Batch, embedded: torch.Tensor) -> torch.Tensor:
-    """`run` without the head: hidden states [outputs, width]."""
-    states: torch.Tensor = _call(model.base_model, batch, embedded).last_hidden_state
-    return states[0].index_select(0, batch.outputs).float()
-
-
-def _call(model: Any, batch: Batch, embedded: torch.Tensor) -> Any:
-    with batch.running():
-        return model(inputs_embeds=embedded[None], position_ids=batch.tensor(batch.places)[None], use_cache=False)
