@@ -11,7 +11,7 @@ import steerworld as sw
 from steerworld.models.layout import Layout
 from steerworld.models.store import new_model
 from steerworld.models.uses import Tuning
-from steerworld.training.supervised import next_token_example, target_logprobs
+from steerworld.training.examples import next_token_example, target_logprobs
 
 from helpers import TINY, Doors, Script, run, scramble
 

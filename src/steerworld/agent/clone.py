@@ -16,8 +16,10 @@ from steerworld.core.types import Action, Episode, Json
 from steerworld.data.episodes import EpisodeSource, gather_episodes
 from steerworld.models.prompts import spec_parts
 from steerworld.models.store import new_model, require_apart
+from steerworld.training.examples import next_token_example
+from steerworld.training.feed import Feed, Shard
 from steerworld.training.run import Run, check_free
-from steerworld.training.supervised import Feed, Shard, SupervisedSettings, fit, next_token_example
+from steerworld.training.supervised import SupervisedSettings, fit
 
 
 @dataclass(frozen=True, kw_only=True)

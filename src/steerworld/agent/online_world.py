@@ -19,9 +19,10 @@ from steerworld.models.store import load_model, stored_in
 from steerworld.models.uses import Tuning, is_endpoint, require_suited
 from steerworld.models.windows import Window
 from steerworld.training import team
+from steerworld.training.examples import tokens_in
 from steerworld.training.optimiser import Optimiser, default_rate
 from steerworld.training.state import State
-from steerworld.training.supervised import backward, chunked, tokens_in
+from steerworld.training.supervised import backward, chunked
 from steerworld.world.model import WorldModel
 from steerworld.world.rendering import Objective, WorldConfig
 from steerworld.world.train import Log, WorldSettings, example_maker, new_world, seen_domain, weigh_windows

@@ -1,0 +1,68 @@
+"""The order in which the supervised loop meets its examples."""
+
+import bisect
+import itertools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from steerworld.core.seeds import keyed_random
+from steerworld.models.windows import Window
+from steerworld.training.examples import Example
+from steerworld.training.state import State
+
+
+def draw_epoch(odds: Sequence[float], rng: random.Random) -> list[int]:
+    """As many indices as there are odds, shuffled. Each comes within one of its fair number of times."""
+    if len(set(odds)) == 1:
+        return rng.sample(range(len(odds)), len(odds))
+    totals, offset = list(itertools.accumulate(odds)), rng.random()
+    points = ((n + offset) * totals[-1] / len(odds) for n in range(len(odds)))
+    return rng.sample([bisect.bisect(totals, point, hi=len(odds) - 1) for point in points], len(odds))
+
+
+class Shard(NamedTuple):
+    """`make` turns the windows into examples anew on every pass, and `odds` weigh the draws."""
+
+    windows: Sequence[Window]
+    odds: Sequence[float]
+    make: Callable[[Window, random.Random], Example]
+
+
+class Feed:
+    """Examples without end. An epoch visits the shards in a random order, and only one is open at a time."""
+
+    def __init__(self, open_shard: Callable[[int], Shard], shards: int, seed: int) -> None:
+        self._open, self._shards, self._seed, self._visit, self._place = open_shard, shards, seed, -1, 0
+        self._shard: Shard | None = None
+        self._order, self._rng = list[int](), random.Random()
+
+    def _begin(self, visit: int) -> None:
+        epoch, turn = divmod(visit, self._shards)
+        if self._shard is None or self._shards > 1:
+            self._shard = None
+            self._shard = self._open(
+                keyed_random("shards", self._seed, epoch).sample(range(self._shards), self._shards)[turn]
+            )
+        self._visit, self._place, self._rng = visit, 0, keyed_random("epoch", self._seed, visit)
+        self._order = draw_epoch(self._shard.odds, self._rng) if self._shard.windows else []
+
+    def __iter__(self) -> Iterator[Example]:
+        while True:
+            while self._shard is None or self._place == len(self._order):
+                self._begin(self._visit + 1)
+            self._place += 1
+            yield self._shard.make(self._shard.windows[self._order[self._place - 1]], self._rng)
+
+    @property
+    def epochs(self) -> float:
+        return (self._visit + self._place / len(self._order)) / self._shards
+
+    def state(self) -> State:
+        return {"visit": self._visit, "place": self._place, "random": self._rng.getstate()}
+
+    def restore(self, state: State) -> None:
+        self._begin(state["visit"])
+        version, words, gauss = state["random"]
+        self._rng.setstate((version, tuple(words), gauss))
+        self._place = state["place"]
