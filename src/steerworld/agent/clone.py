@@ -18,7 +18,8 @@ from steerworld.models.prompts import spec_parts
 from steerworld.models.store import new_model, require_apart
 from steerworld.training.examples import next_token_example
 from steerworld.training.feed import Feed, Shard
-from steerworld.training.run import Run, check_free
+from steerworld.training.folder import check_free
+from steerworld.training.run import Run
 from steerworld.training.supervised import SupervisedSettings, fit
 
 

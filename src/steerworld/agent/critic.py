@@ -17,7 +17,7 @@ from steerworld.models.packing import Packing, passes
 from steerworld.models.store import HEAD, Model, load_model, save_model
 from steerworld.models.uses import WHOLE, Tuning
 from steerworld.models.windows import Tokens
-from steerworld.training.run import CRITIC
+from steerworld.training.folder import CRITIC
 
 
 class Critic:

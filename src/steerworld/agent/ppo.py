@@ -32,9 +32,10 @@ from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.models.uses import LoraSettings
 from steerworld.training import team
+from steerworld.training.folder import CRITIC
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
-from steerworld.training.run import CRITIC, Run
+from steerworld.training.run import Run
 from steerworld.training.state import State, Trainer, restore_all, states_of
 
 

@@ -11,18 +11,21 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from torch import Tensor
 
 from steerworld.core.errors import SteerworldError, require
-from steerworld.core.files import PathLike, cannot_write, read_json, recover, remove, staged, sync, write_json
-from steerworld.core.locks import locked, unlock_and_remove
+from steerworld.core.files import cannot_write, remove, staged, write_json
 from steerworld.core.records import difference, to_plain
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.models.store import stored_in
 from steerworld.training import team
+from steerworld.training.folder import CRITIC as CRITIC
+from steerworld.training.folder import METRICS, Claim, require_same
+from steerworld.training.folder import STATE as STATE
+from steerworld.training.folder import check_free as check_free
 from steerworld.training.progress import say
 from steerworld.training.state import Trainer, in_files, read_state, split, write_state
 from steerworld.training.stopping import Stopping
@@ -31,36 +34,8 @@ from steerworld.training.tracking import Tracker, figures_of, trackers_for
 VERSION = 1
 _CHECKPOINT_EVERY, _WORK_A_SAVE = 120.0, 20
 _EVERY = "STEERWORLD_CHECKPOINT_SECONDS"
-CRITIC, STATE = "critic", "checkpoint/state"
-_UNFINISHED, _METRICS = ".unfinished", "metrics.jsonl"
-_RESULTS = ("summary.json", "model")
-_PARTS = (_METRICS, "samples.jsonl", "checkpoint")
 
 Save = Callable[[Path], None]
-
-
-def _require_none_of(names: Iterable[str], folder: Path) -> None:
-    for name in names:
-        require(
-            not (folder / name).exists(), f"{folder} already holds {name}; choose another folder or pass --overwrite."
-        )
-
-
-def check_free(out: PathLike, overwrite: bool, parts: tuple[str, ...] = ()) -> Path:
-    """A folder may be used again if its run never finished. A result, or a file that is not ours, is kept."""
-    folder = Path(out).expanduser()
-
-    def check() -> None:
-        require(folder.is_dir() or not folder.exists(), f"{out} is a file; give a folder for the run.")
-        if (folder / _UNFINISHED).exists():
-            locked(folder / _UNFINISHED, out).close()
-        if not overwrite and not (folder / "run.json").exists():
-            _require_none_of((*_RESULTS, *_PARTS, *parts), folder)
-        elif not overwrite and not (folder / _UNFINISHED).exists():
-            _require_none_of(_RESULTS, folder)
-
-    team.by_first(check)
-    return folder
 
 
 def _interval() -> float | None:
@@ -95,13 +70,13 @@ class Run:
         self.folder, self._resumable, self._every = folder, resumable, _interval()
         self._started = self._saved = time.monotonic()
         self._saving, self._stopping = 0.0, Stopping()
-        self._lock: BinaryIO | None = None
+        self._claim = Claim(folder)
         self._kept: _Kept | None = None
         self._trackers: list[Tracker] = []
         record = {"version": VERSION, "command": command, "inputs": inputs, "settings": to_plain(settings)}
         self._identity = json.loads(json.dumps({"command": command} | record["settings"] | (basis or {})))
         try:
-            self.continues = team.by_first(lambda: self._take(record, overwrite))
+            self.continues = team.by_first(lambda: self._claim.take(record, overwrite))
             """Whether the same run was begun here before."""
             self._resumed = self._read(overwrite)
             team.by_first(lambda: self._begin(record))
@@ -118,27 +93,7 @@ class Run:
     def close(self) -> None:
         self._stopping.release()
         self._kept = None
-        if self._lock:
-            self._lock.close()
-
-    def _take(self, record: Json, overwrite: bool) -> bool:
-        unfinished, same, change = (self.folder / _UNFINISHED).exists(), False, ""
-        self._lock = locked(self.folder / _UNFINISHED, self.folder)
-        recover(self.folder, *_RESULTS, *_PARTS, "run.json", CRITIC, "world")
-        # A demo's checkpoints are its stages', so only run.json tells whether they may be kept.
-        stopped_demo = unfinished and record["command"] == "demo" and not overwrite
-        with nullcontext() if stopped_demo else suppress(SteerworldError):
-            change = difference(read_json(self.folder / "run.json"), json.loads(json.dumps(record)))
-            same = unfinished and not change
-        if overwrite:
-            remove(self.folder / STATE)
-        elif not same and not (self.folder / STATE).exists():
-            if not unfinished and any((self.folder / name).exists() for name in _RESULTS):
-                unlock_and_remove(self.folder / _UNFINISHED, self._lock)
-            _require_none_of(_RESULTS, self.folder)
-            if stopped_demo:
-                self._require_same(change)
-        return same and not overwrite
+        self._claim.release()
 
     def _read(self, overwrite: bool) -> Json:
         found = not overwrite and (self.folder / STATE).exists()
@@ -150,22 +105,15 @@ class Run:
         if not found:
             return None
         saved = read_state(self.folder / STATE)
-        self._require_same(difference(saved["identity"], self._identity))
+        require_same(self.folder, difference(saved["identity"], self._identity))
         self._started -= saved["seconds"]
         return saved
-
-    def _require_same(self, change: str) -> None:
-        require(
-            not change,
-            f"{self.folder} holds a stopped run that differs from this one ({change}); "
-            "put that back to resume, choose another folder, or pass --overwrite to start again.",
-        )
 
     def _begin(self, record: Json) -> None:
         packages = {name: version(name) for name in ("steerworld", "torch", "transformers", "tokenizers", "peft")}
         write_json(self.folder / "run.json", record | {"versions": packages | {"python": platform.python_version()}})
-        lines = (self.folder / STATE / _METRICS).read_text(encoding="utf-8") if self._resumed else ""
-        with staged(self.folder / _METRICS) as temporary:
+        lines = (self.folder / STATE / METRICS).read_text(encoding="utf-8") if self._resumed else ""
+        with staged(self.folder / METRICS) as temporary:
             temporary.write_text(lines, encoding="utf-8")
         if record["command"] != "demo":  # A demo's stages are runs too.
             self._trackers = trackers_for(self.folder, record)
@@ -180,10 +128,10 @@ class Run:
         if team.rank():
             return
         try:
-            with (self.folder / _METRICS).open("a", encoding="utf-8") as file:
+            with (self.folder / METRICS).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(metrics | {"seconds": round(self.seconds, 2)}) + "\n")
         except OSError as error:
-            raise cannot_write(self.folder / _METRICS, error) from error
+            raise cannot_write(self.folder / METRICS, error) from error
         self._track(metrics)
 
     def _track(self, metrics: dict[str, Json]) -> None:
@@ -253,7 +201,7 @@ class Run:
                 with staged(self.folder / "checkpoint", durable=True) as temporary:
                     save(temporary)
                     (temporary / "state").mkdir()
-                    shutil.copyfile(self.folder / _METRICS, temporary / "state" / _METRICS)
+                    shutil.copyfile(self.folder / METRICS, temporary / "state" / METRICS)
                     write_state(temporary / "state", values, files)
             finally:
                 deque(files if team.size() > 1 else (), 0)
@@ -275,12 +223,7 @@ class Run:
                 save_others(self.folder)
             result = summary | {"seconds": round(self.seconds, 1)}
             write_json(self.folder / "summary.json", result)
-            if (self.folder / "checkpoint").exists():
-                parts = (self.folder / name for name in (*_RESULTS, CRITIC, "world"))
-                sync([*(one for part in parts if part.exists() for one in (*part.rglob("*"), part)), self.folder])
-                remove(self.folder / "checkpoint")
-            assert self._lock is not None
-            unlock_and_remove(self.folder / _UNFINISHED, self._lock)
+            self._claim.finish()
             return result
 
         with self._kept.around() if self._kept else nullcontext():
