@@ -135,11 +135,8 @@ class Run:
         self._track(metrics)
 
     def _track(self, metrics: dict[str, Json]) -> None:
-        figures = (
-            figures_of({key: value for key, value in metrics.items() if key != "seconds"}) if self._trackers else {}
-        )
         for tracker in self._trackers:
-            tracker.log(metrics.get("iteration") or metrics["step"], figures)
+            tracker.log(metrics.get("iteration") or metrics["step"], figures_of(metrics))
 
     def keep_samples(self, episodes: Iterable[Episode]) -> None:
         if not team.rank():

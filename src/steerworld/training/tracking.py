@@ -84,5 +84,5 @@ def figures_of(metrics: dict[str, Json]) -> dict[str, float]:
     return {
         "/".join(map(str, trail)): value
         for trail, value in leaves(metrics)
-        if is_number(value) and trail[0] not in ("step", "iteration")
+        if is_number(value) and trail[0] not in ("step", "iteration", "seconds")
     }
