@@ -44,10 +44,8 @@ def _texts(episode: Episode, show_tools: bool = True) -> Iterator[str]:
     parts = spec_parts(episode.task.spec.for_agent())
     yield from (text for part, text in parts.items() if show_tools or part == "task")
     yield episode.task.opening
-    if episode.task.domain in (
-        TOOLS,
-        SERVICES,
-    ):  # An error that it will meet later should not come as a long run of bytes.
+    if episode.task.domain in (TOOLS, SERVICES):
+        # An error that it will meet later should not come as a long run of bytes.
         yield from (text for text, _ in ERRORS.values())
     for step in episode.steps:
         yield from (step.action.text, step.observation)
