@@ -10,7 +10,7 @@ import steerworld as sw
 from steerworld.core.values import ABSENT, nodes, span_of
 from steerworld.data.spec.expressions import evaluate
 from steerworld.data.spec.files import read_spec, write_spec
-from steerworld.data.spec.model import Filter, Selector, ToolSpec
+from steerworld.data.spec.model import Filter, Selector, ToolEntry, ToolSpec
 from steerworld.data.spec.selecting import State, select
 from steerworld.data.spec.tables import load_tables
 from steerworld.data.spec.templates import holes_of
@@ -166,3 +166,9 @@ def test_a_boolean_column_is_true_or_false(tmp_path):
     base.close()
     rows = load_tables(ToolSpec(tables=(str(tmp_path / "a.db"),)))["t"]
     assert json.dumps([*rows.values()]) == '[{"id": 1, "vip": true, "n": 1}, {"id": 2, "vip": null, "n": 0}]'
+
+
+def test_the_bounds_of_a_64_bit_argument_survive_being_written(tmp_path):
+    spec = ToolSpec(tools={"wait": ToolEntry(input={"minimum": -(2**63), "maximum": 2**64 - 1, "title": "9" * 20})})
+    write_spec(tmp_path / "spec.yaml", spec)
+    assert read_spec(tmp_path / "spec.yaml") == spec

@@ -67,7 +67,7 @@ class _Dumper(yaml.SafeDumper):
 
 for _kind, _pattern, _firsts in (
     ("bool", "true|True|TRUE|false|False|FALSE", "tTfF"),
-    ("int", r"-?(?:0|[1-9]\d{0,17})", "-0123456789"),
+    ("int", r"-?(?:0|[1-9]\d{0,999})", "-0123456789"),
     ("float", r"-?\d+(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]?\d+)", "-0123456789"),
 ):
     for _side in (_Loader, _Dumper):
