@@ -172,3 +172,9 @@ def test_the_bounds_of_a_64_bit_argument_survive_being_written(tmp_path):
     spec = ToolSpec(tools={"wait": ToolEntry(input={"minimum": -(2**63), "maximum": 2**64 - 1, "title": "9" * 20})})
     write_spec(tmp_path / "spec.yaml", spec)
     assert read_spec(tmp_path / "spec.yaml") == spec
+
+
+def test_an_argument_that_the_agent_misspelt_stays_out_of_the_spec(tmp_path):
+    slip = sw.Step(action=sw.Action(text=store.call("get_order", orderid="A1000")), observation="Error: what is A1000?")
+    sw.infer_spec([*store.logs(6), replace(store.played([]), steps=(slip,))], tmp_path / "spec.yaml")
+    assert "Error: what is {}?" in read_spec(tmp_path / "spec.yaml").tools["get_order"].output.errors

@@ -24,6 +24,7 @@ from steerworld.data.spec.schemas import infer_schema, is_schema
 from steerworld.data.spec.selecting import State
 from steerworld.data.spec.tables import Table, load_tables
 from steerworld.data.spec.templates import infer_templates
+from steerworld.data.spec.validation import meant_by
 
 _READS = "get list search find lookup look read fetch query show check view retrieve describe count"
 _WRITES = (
@@ -88,6 +89,11 @@ def _input(tool: Tool, samples: list[Sample]) -> Json:
     return schema if len(good) >= _FEW else {key: part for key, part in schema.items() if key != "required"}
 
 
+def _without_slips(sample: Sample, schema: Json) -> Sample:
+    """Agents misspell arguments too, and a spec that names such an argument is refused."""
+    return replace(sample, args={name: one for name, one in sample.args.items() if not meant_by(name, schema)})
+
+
 def _paging(good: list[Sample]) -> Paging | None:
     by = tuple(dict.fromkeys(name for one in good for name in one.args if _PAGE.fullmatch(name)))
     patterns = (pattern_of(trail) for one in good for trail, _ in leaves(one.value))
@@ -111,12 +117,14 @@ def _entry(
     tool: Tool, every: list[Sample], kind: Kind, places: list[Shown], types: Mapping[str, RecordType]
 ) -> ToolEntry:
     samples = distinct(every)
+    schema = _input(tool, samples)
+    samples = [_without_slips(one, schema) for one in samples]
     good, selectors = [one for one in samples if not one.failed], Selectors(samples, types)
     selectors.look_up_arguments(places)
     entry = ToolEntry(
         kind=kind,
         description=tool.description,
-        input=_input(tool, samples),
+        input=schema,
         output=_output(samples, kind, len(every) > 1),
         ends=len(every) >= _FEW and all(one.last for one in every),
     )

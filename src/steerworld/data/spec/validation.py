@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from steerworld.core.errors import SteerworldError, require, unknown
+from steerworld.core.types import Json
 from steerworld.core.values import part_at
 from steerworld.data.spec.expressions import names_in
 from steerworld.data.spec.model import CHECKS, Filter, Selector, ToolEntry, ToolSpec
@@ -49,13 +50,17 @@ def _selector(where: str, selector: Selector, names: list[str], spec: ToolSpec) 
         _filter(f"{where}.join", selector.join, [*inner, "left"])
 
 
+def meant_by(name: str, schema: Json) -> str:
+    """The argument that the name is a slip for, if any. Logs need not show every argument, so only a near miss is."""
+    known = part_at(schema, ("properties",))
+    strange = isinstance(known, dict) and name not in known
+    return "".join(difflib.get_close_matches(name, known, n=1, cutoff=0.85)) if strange else ""
+
+
 def _arguments(where: str, tool: ToolEntry) -> None:
-    """The logs need not show every argument, so only a near miss of a known one is taken for a slip."""
-    known = part_at(tool.input, ("properties",))
-    used = re.findall(r"\bargs\.(\w+)(?![\w(])", repr(replace(tool, input=None, description="")))
-    for name in (one for one in used if isinstance(known, dict) and one not in known):
-        if near := difflib.get_close_matches(name, known, n=1, cutoff=0.85):
-            raise SteerworldError(f"{where}: Unknown argument {name!r}; write {near[0]!r}, or add it to the input.")
+    for name in re.findall(r"\bargs\.(\w+)(?![\w(])", repr(replace(tool, input=None, description=""))):
+        if meant := meant_by(name, tool.input):
+            raise SteerworldError(f"{where}: Unknown argument {name!r}; write {meant!r}, or add it to the input.")
 
 
 def _tool(where: str, tool: ToolEntry, spec: ToolSpec) -> None:
