@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import steerworld as sw
 from steerworld.core.values import ABSENT, nodes, span_of
-from steerworld.data.spec.expressions import evaluate
+from steerworld.data.spec.expressions import evaluate, names_in
 from steerworld.data.spec.files import read_spec, write_spec
 from steerworld.data.spec.model import Filter, Selector, ToolEntry, ToolSpec
 from steerworld.data.spec.selecting import State, select
@@ -178,3 +178,9 @@ def test_an_argument_that_the_agent_misspelt_stays_out_of_the_spec(tmp_path):
     slip = sw.Step(action=sw.Action(text=store.call("get_order", orderid="A1000")), observation="Error: what is A1000?")
     sw.infer_spec([*store.logs(6), replace(store.played([]), steps=(slip,))], tmp_path / "spec.yaml")
     assert "Error: what is {}?" in read_spec(tmp_path / "spec.yaml").tools["get_order"].output.errors
+
+
+def test_a_lookup_may_be_named_by_a_word_that_cel_reserves():
+    rule = "package.return == 'return package' && package.kilos + return.fee > 2"
+    assert names_in(rule) == {"package", "return"}
+    assert evaluate(rule, {"package": {"return": "return package", "kilos": 1.5}, "return": {"fee": 1}}) is True

@@ -25,7 +25,13 @@ _FUNCTIONS: dict[str, Callable[..., Json]] = {
     "total": lambda items, name: sum(item[name] for item in items),
     "double_size": lambda value: float(len(value)),
 }
-_WHOLE = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\[\d+\])|(?<![\w.])(?:(\d+)(?![\w.])|size(?=\())""")
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_WHOLE = re.compile(rf"({_QUOTED}|\[\d+\])|(?<![\w.])(?:(\d+)(?![\w.])|size(?=\())")
+_RESERVED_WORD = re.compile(
+    rf"({_QUOTED})|(?<![\w.])"
+    r"(as|break|const|continue|else|for|function|if|import|let|loop|namespace|package|return|var|void|while)\b"
+)
+_ALIAS = "_reserved_"
 
 
 class _Program(NamedTuple):
@@ -69,16 +75,18 @@ def _compiled(expression: str) -> _Program:
     require(len(expression) <= _LONGEST and not deep, f"{expression!r:.60} is too long or deep; split it into values.")
     import cel
 
+    # CEL reserves words that it has no use for, and a lookup in the table `packages` or `returns` is named by one.
+    source = _RESERVED_WORD.sub(lambda found: found[1] or _ALIAS + found[2], expression)
     try:
-        program, doubles = cel.compile(expression), cel.compile(_in_doubles(expression))
+        program, doubles = cel.compile(source), cel.compile(_in_doubles(source))
     except ValueError as error:
         cause = str(error).partition("ERROR: ")[2].partition("\n")[0].removeprefix("<input>:")
         raise SteerworldError(f"{expression!r:.100} is not valid CEL ({cause:.120}); correct it.") from error
-    names = frozenset(program.variables())
+    aliases = {alias.removeprefix(_ALIAS): alias for alias in program.variables()}
 
     def run(scope: Scope) -> Json:
         """CEL will not add 10 to 20.5, and JSON has one kind of number. So the second try has only doubles."""
-        given = {name: scope[name] for name in names if name in scope}
+        given = {alias: scope[name] for name, alias in aliases.items() if name in scope}
         try:
             try:
                 return _ordered(program.execute(_FUNCTIONS | given))
@@ -88,7 +96,8 @@ def _compiled(expression: str) -> _Program:
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError):
             return ABSENT
 
-    return _Program(run, names - set(re.findall(rf"\.(?:all|exists|exists_one|filter|map)\(\s*({_NAME})", expression)))
+    bound = re.findall(rf"\.(?:all|exists|exists_one|filter|map)\(\s*({_NAME})", expression)
+    return _Program(run, frozenset(aliases).difference(bound))
 
 
 def evaluate(expression: str, scope: Scope) -> Json:
