@@ -184,3 +184,9 @@ def test_a_lookup_may_be_named_by_a_word_that_cel_reserves():
     rule = "package.return == 'return package' && package.kilos + return.fee > 2"
     assert names_in(rule) == {"package", "return"}
     assert evaluate(rule, {"package": {"return": "return package", "kilos": 1.5}, "return": {"fee": 1}}) is True
+
+
+def test_keys_written_with_a_point_are_still_the_keys(tmp_path):
+    (tmp_path / "users.json").write_text('[{"id": 1.0, "name": "Ann", "due": 2.0}, {"id": 2.0, "name": "Bo"}]')
+    users = load_tables(ToolSpec(tables=(str(tmp_path),)))["users"]
+    assert json.dumps(users) == '{"1": {"id": 1, "name": "Ann", "due": 2.0}, "2": {"id": 2, "name": "Bo"}}'

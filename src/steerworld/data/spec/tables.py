@@ -27,14 +27,17 @@ def singular(table: str) -> str:
     return name[:-3] + "y" if name.endswith("ies") else name.removesuffix("s")
 
 
-def key_field(table: str, records: list[dict[str, Json]]) -> str:
+def _is_usual_key(table: str, name: str) -> bool:
+    return name.lower() in ("id", f"{singular(table)}_id", f"{singular(table)}id", "_id", "key")
+
+
+def _key_field(table: str, records: list[dict[str, Json]]) -> str:
     """The field that tells every record from the others, by preference one that is named as a key is."""
     names = [
         name for name in records[0] if len({key_of(record.get(name)) for record in records} - {None}) == len(records)
     ]
-    usual = ("id", f"{singular(table)}_id", f"{singular(table)}id", "_id", "key")
-    ranked = sorted(names, key=lambda n: (n.lower() not in usual, not n.lower().endswith(("id", "number", "code"))))
-    return next(iter(ranked), "")
+    endings = ("id", "number", "code")
+    return min(names, key=lambda name: (not _is_usual_key(table, name), not name.lower().endswith(endings)), default="")
 
 
 def _sqlite(file: Path) -> Iterator[tuple[str, Json]]:
@@ -114,7 +117,12 @@ def _renamed(value: Json, path: list[str], name: str) -> Json:
 
 
 def _keyed(name: str, rows: list[dict[str, Json]], key: str) -> Table:
-    key = key or (key_field(name, rows) if rows else "")
+    # A data frame writes the key 7 as 7.0.
+    for field in {key} if key else {one for row in rows[:1] for one in row if _is_usual_key(name, one)}:
+        for row in rows:
+            if isinstance(row.get(field), float) and row[field].is_integer():
+                row[field] = int(row[field])
+    key = key or (_key_field(name, rows) if rows else "")
     keys = [key_of(row.get(key)) if key else str(number) for number, row in enumerate(rows)]
     table = {one: row for one, row in zip(keys, rows, strict=True) if one is not None}
     require(
