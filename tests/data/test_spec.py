@@ -190,3 +190,10 @@ def test_keys_written_with_a_point_are_still_the_keys(tmp_path):
     (tmp_path / "users.json").write_text('[{"id": 1.0, "name": "Ann", "due": 2.0}, {"id": 2.0, "name": "Bo"}]')
     users = load_tables(ToolSpec(tables=(str(tmp_path),)))["users"]
     assert json.dumps(users) == '{"1": {"id": 1, "name": "Ann", "due": 2.0}, "2": {"id": 2, "name": "Bo"}}'
+
+
+@pytest.mark.parametrize(("name", "text"), [("t.jsonl", '{"id": 1}\n\n{"id": }'), ("t.json", '[\n\n{"id": }]')])
+def test_a_bad_line_of_a_table_is_named(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(sw.SteerworldError, match="line 3, column 8"):
+        load_tables(ToolSpec(tables=(str(tmp_path),)))

@@ -63,16 +63,23 @@ def _sqlite(file: Path) -> Iterator[tuple[str, Json]]:
         raise SteerworldError(f"{file} cannot be read as SQLite ({error}); copy it again.") from error
 
 
+def _loaded(text: str, file: Path, first_line: int = 1) -> Json:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"{file}, line {first_line + error.lineno - 1}, column {error.colno}"
+        raise SteerworldError(f"{where} is not valid JSON ({error.msg}); correct it.") from error
+    except (ValueError, RecursionError) as error:
+        raise SteerworldError(f"{file} is not valid JSON ({error}); correct it.") from error
+
+
 def _json_values(file: Path) -> Json:
     with open_text(file) as stream:
         text = stream.read(_LARGEST + 1).rstrip("\x1a")
     require(len(text) <= _LARGEST, f"{file} {_TOO_LARGE}")
-    try:
-        if file.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise SteerworldError(f"{file} is not valid JSON ({error}); correct it.") from error
+    if file.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+        return [_loaded(line, file, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    return _loaded(text, file)
 
 
 def _is_table(value: Json) -> bool:
