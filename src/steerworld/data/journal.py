@@ -12,6 +12,15 @@ from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import episode_line, parse_episode
 
 _VERSION = 1
+_OR_RESTART = "or pass --overwrite to start again"
+
+
+def _episode(line: bytes, where: str) -> Episode:
+    try:
+        return parse_episode(line.decode(), where)
+    except (SteerworldError, UnicodeError) as error:
+        cause = f"{where} is not UTF-8 text" if isinstance(error, UnicodeError) else str(error).partition(";")[0]
+        raise SteerworldError(f"{cause.removesuffix('.')}; remove it and those after, {_OR_RESTART}.") from error
 
 
 class Journal:
@@ -33,33 +42,30 @@ class Journal:
 
     def resume(self) -> Iterator[Episode]:
         """The episodes so far. Read them all before adding more. A last line that was cut short is dropped."""
-        end, same, remedy = 0, False, "or pass --overwrite to start again"
         with self.path.open("rb") as file:
             lines = (line for line in file if line.endswith(b"\n") and not self._overwrite)
             if header := next(lines, b""):
-                try:
-                    record = json.loads(header)
-                    check_version(record["version"], _VERSION, str(self.path))
-                    change = difference(record["identity"], self._identity)
-                except (ValueError, KeyError, TypeError) as error:
-                    raise SteerworldError(f"{self.path} is damaged; restore it, {remedy}.") from error
-                require(
-                    not change, f"{self.path} is of another collection ({change}); put that back to resume, {remedy}."
-                )
-                end, same = len(header), True
+                self._require_same(header)
+            end = len(header)
             for number, line in enumerate(lines, 2):
-                try:
-                    yield parse_episode(line.decode(errors="replace"), f"{self.path}, line {number}")
-                except SteerworldError as error:
-                    raise SteerworldError(
-                        f"{str(error).partition(';')[0]}; remove it and those after, {remedy}."
-                    ) from error
-                end, self.count = end + len(line), self.count + 1
+                if line.strip():
+                    yield _episode(line, f"{self.path}, line {number}")
+                    self.count += 1
+                end += len(line)
         self._ours = True
-        check_writable(self._target, self._overwrite or same)
+        check_writable(self._target, self._overwrite or bool(header))
         self._file.truncate(end)
         if not end:
             self._write(json.dumps({"version": _VERSION, "identity": self._identity}))
+
+    def _require_same(self, header: bytes) -> None:
+        try:
+            record = json.loads(header)
+            check_version(record["version"], _VERSION, str(self.path))
+            change = difference(record["identity"], self._identity)
+        except (ValueError, KeyError, TypeError) as error:
+            raise SteerworldError(f"{self.path} is damaged; restore it, {_OR_RESTART}.") from error
+        require(not change, f"{self.path} is of another collection ({change}); put that back to resume, {_OR_RESTART}.")
 
     def add(self, episode: Episode) -> None:
         self._write(episode_line(episode, f"Episode {self.count + 1}"))
@@ -77,6 +83,6 @@ class Journal:
         recover(self._target.parent, self._target.name)
         with self.path.open(encoding="utf-8") as file, open_lines(self._target) as write:
             next(file)
-            for line in file:
+            for line in filter(str.strip, file):
                 write(line[:-1])
         self.count = 0
