@@ -112,3 +112,8 @@ def test_a_bad_mix_is_refused(tmp_path, text, cause):
     (tmp_path / "mix.yaml").write_text(text)
     with pytest.raises(sw.SteerworldError, match=cause):
         sw.steer("household", mix=tmp_path / "mix.yaml")
+
+
+@pytest.mark.parametrize("nothing", ["0", "{}", "[]"])
+def test_a_result_that_reports_no_errors_is_none(nothing):
+    assert not error_kind(f'{{"errors": {nothing}, "timeout": 30}}')

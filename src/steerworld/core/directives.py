@@ -27,7 +27,7 @@ LONGEST = 2000
 _SCOPE = re.compile(r"(step|tool|rate|times)=(.*)", re.DOTALL)
 _ERROR = re.compile(
     r"[\s\[<(*]{0,8}(?:error|exception|traceback|fail(?:ed|ure)|[\w.]{1,60}(?:error|exception):|(?:http )?[45]\d\d\b)"
-    r'|\s*\{[^{]*"errors?"\s*:\s*(?!\s|null|false|""|\[\])',
+    r'|\s*\{[^{]*"errors?"\s*:\s*(?!\s|null|false|0|""|\[\]|\{\})',
     re.IGNORECASE,
 )
 _PATH = re.compile(r"(?:[^.\[\]]+|\[\d{1,6}\])(?:\.[^.\[\]]+|\[\d{1,6}\])*")
