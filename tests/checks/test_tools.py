@@ -219,3 +219,11 @@ def test_a_removed_record_stays_removed(specs):
     ledger.record(Engine().answer(CANCEL), CANCEL)
     assert ledger.goal_met() and "names" in failures(ledger, ORDER, Engine().answer(ORDER))
     assert not failures(ledger, ORDER, "Error: A1000 not found")
+
+
+@pytest.mark.parametrize("text", ["429 Too Many Requests", "HTTP 403 Forbidden", "[Error] The request timed out."])
+def test_a_write_that_meets_a_passing_error_was_not_made(after, text):
+    ledger, _ = after(spec="ruled", goal=store.goal(CREDIT))
+    assert not failures(ledger, CREDIT, text)
+    ledger.record(text, CREDIT)
+    assert not ledger.goal_met() and json.loads(ledger.facts(USER))["user"]["balance"] == 60
