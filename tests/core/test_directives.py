@@ -36,6 +36,7 @@ def test_a_line_is_read(line, directive):
     ("given", "cause"),
     [
         ("eror", "did you mean 'error'"),
+        ("pinn status=shipped", "did you mean 'pin'"),
         ("error timout", "did you mean 'timeout'"),
         ("error timeout rat=0.3", "did you mean 'rate'"),
         ("error rate=2", "at most 1"),

@@ -79,10 +79,14 @@ def _is_well_formed(kind: str, value: Json) -> bool:
     return all(isinstance(rows, dict) and all(isinstance(r, dict | None) for r in rows.values()) for rows in tables)
 
 
-def _checked(directive: Directive) -> Directive:
-    kind = directive.kind.replace("-", "_")
-    if kind not in KINDS:
+def _kind(written: str) -> str:
+    if (kind := written.replace("-", "_")) not in KINDS:
         raise unknown("directive", kind, KINDS)
+    return kind
+
+
+def _checked(directive: Directive) -> Directive:
+    kind = _kind(directive.kind)
     require(0 < directive.rate <= 1, f"rate is {directive.rate}; give a value above 0 and at most 1.")
     for name, count in (("step", directive.step), ("times", directive.times)):
         require(count is None or count > 0, f"{name} is {count}; give a value that is at least 1.")
@@ -117,9 +121,8 @@ def _assigned(kind: str, words: list[str]) -> Json:
 
 def _typed(line: str) -> Json:
     require(len(line) <= 2 * LONGEST, f"A directive is past {2 * LONGEST} characters; shorten it.")
-    kind, *rest = line.split(maxsplit=1) or [""]
-    scope: dict[str, Json] = {}
-    body = "".join(rest).strip()
+    first, *rest = line.split(maxsplit=1) or [""]
+    kind, body, scope = _kind(first), "".join(rest).strip(), dict[str, Json]()
     while body and (found := _SCOPE.fullmatch(body.split()[-1])):
         scope[found[1]], body = found[2] if found[1] == "tool" else _literal(found[2]), body[: -len(found[0])].rstrip()
     if kind not in _EXAMPLES and "=" in body:
