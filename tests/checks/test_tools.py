@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import steerworld as sw
 from steerworld.checks.domains import judge, open_ledger
+from steerworld.checks.steering.objections import objection
 from steerworld.checks.tools.binding import bound, bound_episodes
 from steerworld.checks.tools.toolbox import Toolbox
 
@@ -227,3 +228,10 @@ def test_a_write_that_meets_a_passing_error_was_not_made(after, text):
     assert not failures(ledger, CREDIT, text)
     ledger.record(text, CREDIT)
     assert not ledger.goal_met() and json.loads(ledger.facts(USER))["user"]["balance"] == 60
+
+
+@pytest.mark.parametrize(("key", "free"), [("A2000", True), ("A1001", False), ("new", False), ("A1000", False)])
+def test_a_new_key_can_be_pinned_only_if_it_would_pass_its_check(after, key, free):
+    ledger, engine = after(changes={"orders": {"A1000": None}})
+    assert ("new_ids" not in failures(ledger, BUY, changed(order_id=key)(engine.answer(BUY)))) is free
+    assert (objection(sw.Directive(kind="pin", value={"order_id": key}), ledger, BUY) is None) is free

@@ -6,8 +6,10 @@ import re
 
 from steerworld.checks.ledger import Ledger
 from steerworld.checks.steering.schedule import Objection
+from steerworld.checks.tools.agreement import copy_sources, is_copy
 from steerworld.checks.tools.exchanges import Asked
 from steerworld.checks.tools.ledger import ToolLedger
+from steerworld.checks.tools.naming import new_key_fault
 from steerworld.checks.tools.rules import hindrance
 from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.directives import trail_of
@@ -83,15 +85,12 @@ def _pin(ledger: ToolLedger, asked: Asked, path: str, value: Json) -> Objection 
         return Objection(f"the results of {asked.name} have no {path:.60}", contradicts=False)
     if schema is not ABSENT and "$ref" not in json.dumps(schema) and (fault := Validator(schema, path).fault(value)):
         return Objection(f"{said}: {fault.reason}")
-    sources = asked.tool.copies.get(pattern_of(trail), ())
-    allowed = [one for source in sources for _, one in matching(asked.scope, source)]
-    if allowed and not any(same(value, one) or key_of(value) == one for one in allowed):
-        return Objection(f"{said}, since it comes from {', '.join(sources)}")
-    for place in (one for one in asked.tool.shows if one.new):
-        kind, key = ledger.toolbox.spec.records[place.table], key_of(value) or ""
-        if trail[-1] == kind.key and (
-            ledger.known.exists((place.table, key)) or not re.fullmatch(kind.pattern or ".+", key)
-        ):
+    if (allowed := copy_sources(asked, pattern_of(trail))) and not is_copy(value, allowed):
+        return Objection(f"{said}, since it comes from {', '.join(asked.tool.copies[pattern_of(trail)])}")
+    toolbox, key = ledger.toolbox, key_of(value)
+    for table in (one.table for one in asked.tool.shows if one.new):
+        is_key = trail[-1] == toolbox.spec.records[table].key
+        if is_key and (key is None or new_key_fault((table, key), ledger.known, toolbox)):
             return Objection(f"{said}, since that key is in use or does not fit the pattern")
     return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from steerworld.checks.tools.exchanges import Answer, Sight
+from steerworld.checks.tools.exchanges import Answer, Asked, Sight
 from steerworld.checks.tools.findings import Finding, Proposal, settled
 from steerworld.checks.tools.knowledge import Knowledge
 from steerworld.core.types import Json
@@ -146,16 +146,25 @@ def echoes(answer: Answer, known: Knowledge) -> list[Finding]:
     return findings
 
 
+def copy_sources(asked: Asked, path: str) -> list[Json]:
+    """The values, in the call and its facts, that this part of the result may be copied from."""
+    return [value for source in asked.tool.copies.get(path, ()) for _, value in matching(asked.scope, source)]
+
+
+def is_copy(value: Json, sources: list[Json]) -> bool:
+    return any(same(value, one) or key_of(value) == one for one in sources)
+
+
 def copies(answer: Answer, known: Knowledge) -> list[Finding]:
     findings = []
     for path, sources in answer.asked.tool.copies.items() if not answer.failed else ():
-        allowed = [value for source in sources for _, value in matching(answer.asked.scope, source)]
+        allowed = copy_sources(answer.asked, path)
         cause = f"{path or 'the result'} comes from none of {', '.join(sources)}"
         found, tested = matching(answer.scope["result"], path), bool(allowed) or (known.closed and not path)
         faults = (
             Finding("copies", "fail", f"{as_text(value):.60}: {cause}", trail, cause, f"copies.{path}", name=path)
             for trail, value in found
-            if tested and not any(same(value, one) or key_of(value) == one for one in allowed)
+            if tested and not is_copy(value, allowed)
         )
         findings += settled("copies", faults, bool(found) and tested)
     return findings

@@ -1,13 +1,14 @@
 """IDs: those that a call and its result use must exist, and new ones must be well formed and unused."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from steerworld.checks.tools.exchanges import Answer
 from steerworld.checks.tools.findings import Finding, settled
 from steerworld.checks.tools.knowledge import Knowledge
 from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.values import field_of, key_of, leaves, nodes, pattern_of
+from steerworld.data.spec.selecting import Name
 from steerworld.data.spec.templates import TOKEN, as_text
 
 _NOT_FOUND = re.compile(r"not (?:be )?found|no such|(?:does not|doesn't) exist", re.IGNORECASE)
@@ -63,13 +64,19 @@ def names(answer: Answer, known: Knowledge, toolbox: Toolbox) -> list[Finding]:
     return settled("names", faults, tested)
 
 
+def new_key_fault(name: Name, known: Knowledge, toolbox: Toolbox, taken: Container[Name] = ()) -> str:
+    """Why a new record cannot have that key, if it cannot. A removed record's key is not used again."""
+    if name in taken or known.exists(name) or name in known.state.changed:
+        return "a new key is in use already"
+    table, key = name
+    pattern = toolbox.spec.records[table].pattern
+    return f"a new key does not fit {pattern}" if pattern and (len(key) > 200 or not re.fullmatch(pattern, key)) else ""
+
+
 def new_ids(answer: Answer, known: Knowledge, toolbox: Toolbox) -> list[Finding]:
-    findings, taken = [], set()
+    findings, taken = [], set[Name]()
     for sight in (one for one in answer.sights if one.place.new):
-        kind = toolbox.spec.records[sight.place.table]
-        misfit = kind.pattern and (len(sight.key) > 200 or not re.fullmatch(kind.pattern, sight.key))
-        used = sight.name in taken or known.exists(sight.name) or sight.name in known.state.changed
-        cause = "a new key is in use already" if used else f"a new key does not fit {kind.pattern}" if misfit else ""
+        kind, cause = toolbox.spec.records[sight.place.table], new_key_fault(sight.name, known, toolbox, taken)
         at = (*sight.trail, kind.key) if kind.key else sight.trail
         fault = Finding("new_ids", "fail", f"{sight.key:.60}: {cause}", at, cause, "shows")
         findings.append(fault if cause else Finding("new_ids", "pass"))
