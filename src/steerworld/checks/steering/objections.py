@@ -160,7 +160,7 @@ def objection(directive: Directive, ledger: Ledger, action: str) -> Objection | 
         wrong = (claim.key for claim in reading.claims if ledger.values.get(claim.key, claim.value) != claim.value)
         reasons = [
             *(f"there is no {name}" for name, _ in reading.names if name not in ledger.names),
-            *(f"the ledger has other {field} for {name}" for name, field in wrong),
+            *(f"it differs from the ledger on the {field} of {name}" for name, field in wrong),
         ]
         return Objection(reasons[0]) if reasons else None
     if ledger.reads and directive.kind not in ("ending", "length"):
