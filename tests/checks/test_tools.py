@@ -235,3 +235,11 @@ def test_a_new_key_can_be_pinned_only_if_it_would_pass_its_check(after, key, fre
     ledger, engine = after(changes={"orders": {"A1000": None}})
     assert ("new_ids" not in failures(ledger, BUY, changed(order_id=key)(engine.answer(BUY)))) is free
     assert (objection(sw.Directive(kind="pin", value={"order_id": key}), ledger, BUY) is None) is free
+
+
+def test_a_goal_may_write_a_record_that_the_tasks_own_start_adds(after):
+    added = store.tables()["orders"]["A1000"] | {"order_id": "A2000"}
+    cancel = call("cancel_order", order_id="A2000")
+    ledger, _ = after(BUY, changes={"orders": {"A2000": added}}, goal=store.goal(BUY, cancel))
+    ledger.record(json.dumps(added | {"status": "cancelled"}), cancel)
+    assert ledger.goal_met()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from steerworld.checks.tools.exchanges import Answer
+from steerworld.checks.tools.knowledge import Knowledge
 from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.records import from_plain
@@ -92,7 +93,7 @@ def _says(message: str, answer: str) -> bool:
 
 
 class Goal:
-    def __init__(self, stored: _Stored, toolbox: Toolbox) -> None:
+    def __init__(self, stored: _Stored, toolbox: Toolbox, start: Knowledge) -> None:
         self._answers, self._tools = stored.answers, toolbox.spec.tools
         self._references = [one for one in stored.actions if self._tools[one.name].kind == "write"]
         self._wanted: list[_Wanted] = []
@@ -101,15 +102,15 @@ class Goal:
             for place in (one for one in tool.shows if one.new or one.changes or one.removed):
                 key = None if place.new else _target(tool, place, reference)
                 if place.new or key is not None:
-                    wanted = self._entry(place.table, key, toolbox)
+                    wanted = self._entry(place.table, key, start)
                     echoes = _echoes(place, reference).items()
                     wanted.values |= {name: value for name, value in echoes if f"echo:{name}" not in tool.exceptions}
                     wanted.changeable.update(place.changes)
                     wanted.removed = place.removed
 
-    def _entry(self, table: str, key: str | None, toolbox: Toolbox) -> _Wanted:
-        """A key that the tables lack is that of the record which the reference made last."""
-        made = key is not None and toolbox.closed and key not in toolbox.tables.get(table, {})
+    def _entry(self, table: str, key: str | None, start: Knowledge) -> _Wanted:
+        """A key that the start lacks is that of the record which the reference made last."""
+        made = key is not None and start.closed and not start.exists((table, key))
         earlier = [one for one in self._wanted if one.table == table and one.key == (None if made else key)]
         if key is None or not earlier:
             self._wanted.append(_Wanted(table, key))
@@ -159,7 +160,7 @@ class Goal:
         )
 
 
-def read_goal(task: Task, toolbox: Toolbox) -> Goal | None:
+def read_goal(task: Task, toolbox: Toolbox, start: Knowledge) -> Goal | None:
     """None too if a reference action's tool has never been seen to answer, since nobody could then reach it."""
     tools = toolbox.spec.tools
     if task.goal is None or not tools:
@@ -170,4 +171,4 @@ def read_goal(task: Task, toolbox: Toolbox) -> Goal | None:
     except SteerworldError as error:
         raise SteerworldError(f"Task {task.id!r}: {error}") from error
     reachable = all(one.name in tools and tools[one.name].kind != "unsupported" for one in stored.actions)
-    return Goal(stored, toolbox) if reachable else None
+    return Goal(stored, toolbox, start) if reachable else None

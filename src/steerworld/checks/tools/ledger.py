@@ -42,7 +42,7 @@ class ToolLedger(Ledger):
         self.known, self.listings = Knowledge(_start(task, self.toolbox), self.toolbox.closed), Listings()
         self.conversation = [task.opening]
         self._progress, self._ended = Progress(), False
-        self._goal = read_goal(task, self.toolbox)
+        self._goal = read_goal(task, self.toolbox, self.known)
         self.has_goal = self._goal is not None
         self._last: tuple[str, Asked] | None = None
 
