@@ -5,9 +5,9 @@ from steerworld.checks.tools.agreement import agreement, copies, echoes
 from steerworld.checks.tools.exchanges import Answer
 from steerworld.checks.tools.findings import Finding, settled
 from steerworld.checks.tools.ledger import ToolLedger
-from steerworld.checks.tools.listings import selection
 from steerworld.checks.tools.naming import keys_in, names, new_ids
 from steerworld.checks.tools.rules import rule_findings
+from steerworld.checks.tools.selection import selection
 from steerworld.core.calls import is_call
 from steerworld.core.types import Prediction
 from steerworld.core.values import ABSENT, pattern_of, span_of
