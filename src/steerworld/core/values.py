@@ -71,6 +71,11 @@ def is_identifier(key: str) -> bool:
     return _IDENTIFIER.match(key) is not None
 
 
+def is_map(value: Json) -> bool:
+    """Whether it is entries by ID or date, and not a record with fields."""
+    return isinstance(value, dict) and bool(value) and all(map(is_identifier, value))
+
+
 def field_of(trail: Trail) -> str:
     """The last key on the way."""
     return next((key for key in reversed(trail) if isinstance(key, str)), "")

@@ -53,12 +53,12 @@ class Progress:
     changeable: dict[Name, set[str]] = field(default_factory=dict)
 
     def add(self, answer: Answer, state: State) -> None:
-        lasting = not any(one.place.new or one.place.changes or one.place.removed for one in answer.sights)
+        lasting = not any(one.place.written for one in answer.sights)
         for sight in answer.sights:
             old, place = state.get(*sight.name), sight.place
             if place.new:
                 self.made[sight.name] = sight.shown
-            elif (place.changes or place.removed) and sight.name not in self.made:
+            elif place.written and sight.name not in self.made:
                 self.before.setdefault(sight.name, old or {})
             self.changeable.setdefault(sight.name, set()).update(place.changes)
             lasting = lasting or any(not same(part_at(old, (n,)), sight.shown.get(n, ABSENT)) for n in place.appends)
@@ -99,7 +99,7 @@ class Goal:
         self._wanted: list[_Wanted] = []
         for reference in self._references:
             tool = self._tools[reference.name]
-            for place in (one for one in tool.shows if one.new or one.changes or one.removed):
+            for place in (one for one in tool.shows if one.written):
                 key = None if place.new else _target(tool, place, reference)
                 if place.new or key is not None:
                     wanted = self._entry(place.table, key, start)
@@ -132,7 +132,7 @@ class Goal:
 
     def _needless(self, reference: _Reference, state: State) -> bool:
         tool = self._tools[reference.name]
-        places = [one for one in tool.shows if one.changes or one.removed or one.new]
+        places = [one for one in tool.shows if one.written]
         return bool(places) and all(
             place.new
             or (record := state.get(place.table, _target(tool, place, reference)), place.removed) == (None, True)

@@ -77,7 +77,7 @@ class Knowledge:
     def _see(self, sight: Sight, picks: dict[str, Json]) -> None:
         place, name = sight.place, sight.name
         old, doubted = self.state.get(*name), self.unknown.get(name, set())
-        if place.new or place.changes or place.removed:
+        if place.written:
             self.written.add(name)
         if place.removed:
             self.state.changed[name] = None

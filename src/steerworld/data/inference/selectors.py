@@ -6,7 +6,18 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 
 from steerworld.core.types import Json
-from steerworld.core.values import ABSENT, Trail, field_of, is_identifier, key_of, leaves, matching, part_at, same
+from steerworld.core.values import (
+    ABSENT,
+    Trail,
+    field_of,
+    is_identifier,
+    is_map,
+    key_of,
+    leaves,
+    matching,
+    part_at,
+    same,
+)
 from steerworld.data.inference.samples import Sample, mostly
 from steerworld.data.inference.showing import Sighting, pick_options, sightings
 from steerworld.data.spec.expressions import constant, evaluate, items_of, path_expression
@@ -61,7 +72,7 @@ class Selectors:
         for sample, scope in self._scopes(each):
             record = sample.state.get(table, key_of(evaluate(key, scope))) or {}
             for field, entries in record.items():
-                for name, value in scope[root].items() if isinstance(scope[root], dict) and _is_map(entries) else ():
+                for name, value in scope[root].items() if isinstance(scope[root], dict) and is_map(entries) else ():
                     entry = entries.get(key_of(value))
                     votes[field, name].append(isinstance(entry, dict) and value not in entry.values())
         return {field: path_expression(root, (name,)) for (field, name), cast in votes.items() if mostly(cast)}
@@ -99,7 +110,7 @@ class Selectors:
             for one in self._good
             for name, record in one.facts.items()
             for field, entries in (record.items() if isinstance(record, dict) else ())
-            if _is_map(entries)
+            if is_map(entries)
         )
         for (each, key), trail in self._arguments().items():
             for within in maps:
@@ -180,10 +191,6 @@ class Selectors:
 
 def scope_of(sample: Sample) -> dict[str, Json]:
     return {"args": sample.args, **sample.facts}
-
-
-def _is_map(value: Json) -> bool:
-    return isinstance(value, dict) and bool(value) and all(map(is_identifier, value))
 
 
 def _flat(record: Record) -> dict[str, Json]:

@@ -75,6 +75,11 @@ class Shown:
     echoes: dict[str, Expression] = field(default_factory=dict)
     appends: tuple[str, ...] = ()
 
+    @property
+    def written(self) -> bool:
+        """Whether the call makes, changes or removes these records."""
+        return self.new or self.removed or bool(self.changes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Output:

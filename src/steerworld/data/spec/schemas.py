@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Json
-from steerworld.core.values import Trail, is_identifier, pattern_of
+from steerworld.core.values import Trail, is_map, pattern_of
 
 _MAP = "\0"
 
 
 def _collapsed(value: Json) -> Json:
     """A map by ID or date is taken as a list of its entries, or each key would become a field."""
-    if isinstance(value, dict) and value and all(map(is_identifier, value)):
+    if is_map(value):
         return {_MAP: [_collapsed(item) for item in value.values()]}
     if isinstance(value, dict):
         return {key: _collapsed(item) for key, item in value.items()}

@@ -103,7 +103,7 @@ def _tool(where: str, tool: ToolEntry, spec: ToolSpec) -> None:
             _expressions(f"{where}.{part}.{rule.name}", [rule.holds, *pieces(rule.error)[1]], inner)
     for exception in tool.exceptions:
         _among(f"{where}.exceptions", "check", exception.partition(":")[0], CHECKS)
-    acts = tool.effects or tool.unseen or any(shown.new or shown.changes or shown.removed for shown in tool.shows)
+    acts = tool.effects or tool.unseen or any(shown.written for shown in tool.shows)
     require(tool.kind == "write" or not acts, f"{where} changes records; set its kind to write.")
 
 
