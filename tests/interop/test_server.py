@@ -234,3 +234,13 @@ def test_the_command_stops_cleanly(stop):
         finally:
             process.kill()
         assert process.stderr.read().endswith("Ctrl-C stops it.\n")
+
+
+@pytest.mark.parametrize("begin", [sw.serve, sw.serve_stdio])
+def test_a_server_that_cannot_start_closes_only_the_environment_that_it_made(begin, monkeypatch):
+    closed, own = [], sw.make_env("household")
+    monkeypatch.setattr(type(own), "close", lambda env: closed.append(env))
+    for env in (own, "household"):
+        with pytest.raises(sw.SteerworldError, match="did you mean 'valid'"):
+            begin(env, sw.ServeSettings(port=0, split="vald"))
+    assert len(closed) == 1 and closed[0] is not own

@@ -12,7 +12,6 @@ from steerworld.core.protocols import Environment
 from steerworld.core.records import from_plain
 from steerworld.core.types import Json
 from steerworld.interop.stage import Live, Stage, Start
-from steerworld.workflows.environments import make_env
 
 
 class AnyText(gymnasium.spaces.Text):
@@ -33,8 +32,7 @@ class TextEnv(gymnasium.Env[str, str]):
     """`reset` takes the options `task`, `split` and `directives`. An outage is raised, and is never an observation."""
 
     def __init__(self, env: PathLike | Environment, split: str, max_steps: int) -> None:
-        self._stage = Stage(made := make_env(env), split, max_steps)
-        self._owns = made is not env
+        self._stage = Stage(env, split, max_steps)
         self._live: Live | None = None
         self.observation_space, self.action_space = AnyText(), AnyText()
         self.spec = EnvSpec("steerworld/Text-v0", lambda **_: TextEnv(env, split, max_steps))
@@ -71,5 +69,4 @@ class TextEnv(gymnasium.Env[str, str]):
 
     def close(self) -> None:
         self._release()
-        if self._owns:
-            self._stage.env.close()
+        self._stage.close()

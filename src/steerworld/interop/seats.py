@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from steerworld.core.errors import Outage, SteerworldError
+from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment
 from steerworld.core.records import from_plain
 from steerworld.core.types import Json
@@ -53,11 +54,15 @@ def _logged(code: str, message: str, detail: str) -> Refusal:
 class Hall:
     """What all of a server's clients share."""
 
-    def __init__(self, env: Environment, settings: ServeSettings) -> None:
+    def __init__(self, env: PathLike | Environment, settings: ServeSettings) -> None:
         self.stage, self.settings = Stage(env, settings.split, settings.max_steps), settings
-        self.stage.env.task_ids(settings.split)  # A wrong split should fail here, and not at the first client.
+        try:
+            self.stage.env.task_ids(settings.split)  # A wrong split should fail here, and not at the first client.
+        except BaseException:
+            self.stage.close()
+            raise
         self.batcher, self.seats = Batcher(self.stage, settings.batch), set[Seat]()
-        self.capacity = min(settings.max_episodes, env._capacity or settings.max_episodes)
+        self.capacity = min(settings.max_episodes, self.stage.env._capacity or settings.max_episodes)
 
     async def run(self, work: Callable[[], Any], *, steps: bool = False) -> Any:
         """On the environment's thread."""
@@ -83,6 +88,7 @@ class Hall:
         for seat in list(self.seats):
             seat.leave()
         self.batcher.close(_PATIENCE)
+        self.stage.close()
 
 
 class Seat:

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import socket
 import threading
+from contextlib import closing
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -14,7 +15,6 @@ from steerworld.core.records import require_kind
 from steerworld.core.types import Json
 from steerworld.interop.seats import Hall, Refusal
 from steerworld.interop.settings import ServeSettings
-from steerworld.workflows.environments import make_env
 
 _GRACE, _LONGEST_READ = 5, 4
 
@@ -72,11 +72,10 @@ class Server:
         token, key = settings._token(), secrets.token_urlsafe(24)
         listener = _listen(settings.host, settings.port)
         try:
-            self._hall = Hall(made := make_env(env), settings)
+            self._hall = Hall(env, settings)
         except BaseException:
             listener.close()
             raise
-        self._own = None if made is env else made
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         self.page_url = f"{self.url}/#{key}"
@@ -106,8 +105,6 @@ class Server:
         self._server.should_exit = True
         self._thread.join()
         self._hall.close()
-        if self._own:
-            self._own.close()
 
     def __enter__(self) -> Self:
         return self
@@ -128,10 +125,5 @@ def serve_stdio(
     settings = _checked(settings)
     from steerworld.interop.mcp_tools import over_stdio
 
-    hall = Hall(made := make_env(env), settings)
-    try:
+    with closing(Hall(env, settings)) as hall:
         return asyncio.run(over_stdio(hall, {"task": task, "seed": seed}))
-    finally:
-        hall.close()
-        if made is not env:
-            made.close()

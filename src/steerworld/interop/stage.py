@@ -7,10 +7,12 @@ from steerworld.agent.rollout import Running, advance, start
 from steerworld.checks.domains import require_rewards
 from steerworld.core.directives import STATES, directive_of
 from steerworld.core.errors import Outage, SteerworldError, require
+from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment
 from steerworld.core.records import check_types, require_range, to_plain
 from steerworld.core.types import Action, Directive, Episode, Feedback, Json, Task
 from steerworld.data.mixes import Entry, Mix
+from steerworld.workflows.environments import make_env
 from steerworld.workflows.playing import task_for
 from steerworld.workflows.steering import steer
 from steerworld.world.simulator import Simulator
@@ -77,11 +79,18 @@ Move = tuple[Live, str]
 
 
 class Stage:
-    def __init__(self, env: Environment, split: str, max_steps: int) -> None:
+    def __init__(self, env: PathLike | Environment, split: str, max_steps: int) -> None:
         require(isinstance(max_steps, int) and max_steps > 0, f"max_steps is {max_steps!r:.20}; give at least 1.")
-        require(env._playable, f"{env.name} only holds tasks; add --world MODEL to answer them.")
-        self.env, self.split, self._max_steps = env if env._mix else steer(env), split, max_steps
+        made = make_env(env)
+        require(made._playable, f"{made.name} only holds tasks; add --world MODEL to answer them.")
+        self.env, self.split, self._max_steps = made if made._mix else steer(made), split, max_steps
         self.running: set[Live] = set()
+        self._owns = made is not env
+
+    def close(self) -> None:
+        """Closes an environment that was given by name. Any other is its maker's to close."""
+        if self._owns:
+            self.env.close()
 
     def _drawn(self, task: Task, seed: int, given: tuple[Directive, ...]) -> Task:
         env = self.env._under(Mix({"": Entry((*self.env._mix.draw(seed), *given))})) if given else self.env

@@ -17,7 +17,6 @@ from steerworld.interop.stage import Live, Stage, Start
 from steerworld.models.dialogue import Message
 from steerworld.models.hub.template import TemplateTokenizer
 from steerworld.models.windows import Tokens
-from steerworld.workflows.environments import make_env
 
 _NO_MASK = -1
 
@@ -46,7 +45,7 @@ class TrlEnv:
         self, env: PathLike | Environment, *, max_steps: int = 40, max_tokens: int = 128, thinking: bool = False
     ) -> None:
         require(isinstance(max_tokens, int) and max_tokens > 0, f"max_tokens is {max_tokens!r:.20}; give at least 1.")
-        self._stage, self._rounds = Stage(make_env(env), "train", max_steps), 0
+        self._stage, self._rounds = Stage(env, "train", max_steps), 0
         self._config = PolicyConfig(context=1 << 30, max_tokens=max_tokens, thinking=thinking)
 
     def dataset(self, split: str = "train") -> Any:
