@@ -5,6 +5,7 @@ import pytest
 import steerworld as sw
 
 from helpers import KITCHEN_WIN, TINY, Kitchen, Script, TextWorld, run, truthful
+from shopping import SHOP
 
 WIN = Script(*(action for action, _ in KITCHEN_WIN))
 BRIEF = {"compact": TINY, "batch_tokens": 300, "learning_rate": 1e-2}
@@ -82,3 +83,19 @@ def test_training_data_that_has_moved_is_asked_for(start, tmp_path):
     with pytest.raises(sw.SteerworldError, match=r"a\.jsonl.*--world-data"):
         sw.train_agent(simulator, tmp_path / "out", GRPO, **options)
     assert sw.train_agent(simulator, tmp_path / "out", GRPO, world_data=moved, **options)["real_steps"] == 7
+
+
+@pytest.mark.filterwarnings("ignore:Starting from random")
+def test_a_round_in_which_the_agent_makes_no_valid_call_has_no_exact_match(shop_spec, tmp_path):
+    logs = run(SHOP, SHOP.expert(), SHOP.task_ids("train")[:1])
+    sw.write_episodes(tmp_path / "logs.jsonl", logs)
+    sw.train_world(tmp_path / "logs.jsonl", tmp_path / "world", sw.WorldSettings(steps=1, **BRIEF), spec=shop_spec)
+    summary = sw.train_agent(
+        sw.Simulator(SHOP, sw.load_world(tmp_path / "world")),
+        tmp_path / "out",
+        sw.GrpoSettings(iterations=2, tasks=1, group=2, max_steps=1),
+        task_ids=[logs[0].task.id],
+        refresh=sw.RefreshSettings(rounds=1, episodes=1, steps=1),
+    )
+    [only] = summary["refresh"]
+    assert (only["real_steps"], only["wrong_steps"], only["exact_match"]) == (1, 0, None)

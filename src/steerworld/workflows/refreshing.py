@@ -155,4 +155,5 @@ class Refresher:
                 self._world, self._logs, settings, run, mistakes=self._mistakes, mistake_weight=settings.mistake_weight
             )
             run.finish(summary, self._world._save)
-        return counts | {"wrong_steps": len(wrong), "exact_match": 1 - len(wrong) / team.total(len(results))}
+        asked = team.total(len(results))  # No world is asked about an invalid call, or a message to the customer.
+        return counts | {"wrong_steps": len(wrong), "exact_match": 1 - len(wrong) / asked if asked else None}
