@@ -1,6 +1,7 @@
 import pytest
 
 import steerworld as sw
+from steerworld.data.logs.conversations import STOP
 from steerworld.evaluation.intervals import paired_interval, wilson_interval
 
 from helpers import Doors, Kitchen, Script, TextWorld, run
@@ -46,3 +47,12 @@ def test_exact_match_counts_a_loop_once_among_distinct_steps():
     logs = run(Kitchen(), Script("go to fridge 1", "dance"), ["kitchen"], max_steps=10)
     result = sw.evaluate_world(TextWorld(lambda _: "Nothing happens."), logs)
     assert (result["exact_match"], result["exact_match_distinct"]) == (0.9, 0.5)
+
+
+def test_the_customer_of_a_back_end_is_scored_too():
+    state = {"services": {}, "tools": {}, "turns": ["Buy two."]}
+    task = sw.Task(id="t", spec=sw.Spec(state=state), opening="What is ACME at?", domain="services")
+    steps = tuple(sw.Step(action=sw.Action(text="Done."), observation=reply) for reply in ("Buy two.", STOP))
+    logs = [sw.Episode(task=task, steps=steps, outcome="success")]
+    result = sw.evaluate_world(TextWorld(lambda _: "Buy two."), logs, role="customer")
+    assert (result["exact_match"], result["stops"], result["stops_missed"]) == (0.5, 1, 1)

@@ -15,6 +15,7 @@ from steerworld.core.calls import read_call
 from steerworld.core.protocols import World
 from steerworld.core.types import Episode, Json
 from steerworld.core.values import ABSENT, is_number, leaves
+from steerworld.data.logs.conversations import STOP
 from steerworld.evaluation.comparing import Comparison
 from steerworld.evaluation.intervals import wilson_interval
 from steerworld.world.model import WorldModel
@@ -109,8 +110,8 @@ def customer_scores(episodes: Sequence[Episode], results: Results) -> dict[str, 
             (one, s) for one, s in ledger_steps(episode) if s._observed and is_customers(episode.task, s.action.text)
         )
         for index, (ledger, step) in enumerate(turns):
-            if isinstance(ledger, ToolLedger) and (result := results.get((number, index))):
-                stop = ledger.toolbox.spec.stop
+            if result := results.get((number, index)):
+                stop = ledger.toolbox.spec.stop if isinstance(ledger, ToolLedger) else STOP
                 likeness.append(fuzz.ratio(result.predicted, step.observation) / 100)
                 passed.append(all(v.result != "fail" for v in judge(ledger, step.action.text, result.prediction)))
                 stops.append((stop in step.observation, stop in result.predicted))
