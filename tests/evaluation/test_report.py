@@ -8,7 +8,7 @@ import steerworld as sw
 from steerworld.evaluation.report import charts
 from steerworld.evaluation.report.runs import read_runs
 
-from helpers import TINY
+from helpers import TINY, Kitchen, Script, run
 
 HOSTILE = (
     '</div><script>document.title = "run"</script><img src=x onerror="document.title = 1"> {{ 7 * 7 }}' + "w" * 300
@@ -45,6 +45,15 @@ def test_a_gain_is_claimed_only_when_its_interval_allows(tmp_path):
     assert "Real success rose from 40.0% to 50.0%" in page_of(tmp_path, demo(tmp_path / "a", [0.01, 0.19]))
     page = page_of(tmp_path, demo(tmp_path / "b", [-0.01, 0.21]))
     assert "did not clearly change" in page and "+40.0 points from reality" in page
+
+
+def test_a_demo_does_not_show_the_refreshed_world_of_one_that_it_replaced(tmp_path):
+    folder, logs = demo(tmp_path / "demo", [0.01, 0.19]), run(Kitchen(), Script("look"), ["kitchen"], max_steps=1)
+    sw.write_episodes(folder / "episodes" / "after.jsonl.gz", logs)
+    sw.train_world(logs, folder / "world", sw.WorldSettings(compact=TINY, steps=1, batch_tokens=300))
+    agent = stored(folder / "agent", [0.5], summary={})
+    (agent / "world" / "model").mkdir(parents=True)
+    assert sw.report(folder, tmp_path / "page.html")["episodes"] == 1
 
 
 def test_seeds_share_a_line_with_their_range_as_its_band(tmp_path):

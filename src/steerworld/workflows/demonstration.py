@@ -25,6 +25,7 @@ from steerworld.data.episodes import write_episodes
 from steerworld.evaluation.fidelity import evaluate_world
 from steerworld.evaluation.intervals import change_interval
 from steerworld.evaluation.report.page import report
+from steerworld.evaluation.report.runs import STAGES, last_world
 from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
 from steerworld.models.compact import CompactSettings
 from steerworld.models.store import check_model
@@ -42,8 +43,7 @@ from steerworld.world.simulator import Simulator
 from steerworld.world.train import WorldSettings
 
 _Seeded = TypeVar("_Seeded", CloneSettings, WorldSettings, GrpoSettings, CollectSettings)
-_STAGES = ("clone", "world", "agent")
-_PARTS = ("episodes", "tools", *_STAGES, "report.html")
+_PARTS = ("episodes", "tools", *STAGES, "report.html")
 FAULTS: dict[str, Json] = {
     "errors": {"weight": 3, "directives": [f"error {kind} rate=0.08" for kind in ERRORS]},
     "empty": "empty rate=0.5",
@@ -155,7 +155,7 @@ def demo(
 
 
 def _has_work(folder: Path) -> bool:
-    return any((folder / stage / part).exists() for stage in _STAGES for part in ("summary.json", STATE))
+    return any((folder / stage / part).exists() for stage in STAGES for part in ("summary.json", STATE))
 
 
 def _flow(
@@ -163,7 +163,7 @@ def _flow(
 ) -> dict[str, Json]:
     """When it is resumed it plays its episodes again, and keeps what was trained."""
     folder, has_tools = run.folder, real.task(train_ids[0]).domain == TOOLS
-    for name in () if run.continues else _STAGES:
+    for name in () if run.continues else STAGES:
         remove(folder / name / "summary.json")
         remove(folder / name / STATE)
 
@@ -216,8 +216,7 @@ def _flow(
     )
     grpo = trained("agent", reinforce)
 
-    refreshed = any("exact_match" in one for one in grpo.get("refresh", ()))
-    world = load_world(folder / ("agent/world" if refreshed else "world"), plan.decoding)
+    world = load_world(last_world(folder), plan.decoding)
     after = measure("after", "agent", real, "Real success, after")
     simulated = score(measure("simulated", "agent", Simulator(real, world, plan.simulator), "Simulated success"))
     fidelity = evaluate_world(world, after)

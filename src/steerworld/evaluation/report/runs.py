@@ -11,7 +11,7 @@ from steerworld.core.values import is_number
 from steerworld.training.run import VERSION
 
 _NUMBERS = ("iteration", "step", "loss", "success", "real_steps", "rejected_episodes")
-_STAGES = ("clone", "world", "agent")
+STAGES = ("clone", "world", "agent")
 """The runs inside a demo."""
 
 
@@ -74,6 +74,14 @@ def _stored(folder: Path, name: str) -> Stored:
     return Stored(name, folder, record, _metrics(file) if (file := folder / "metrics.jsonl").is_file() else [], summary)
 
 
+def last_world(demo: Path) -> Path:
+    """The summary tells whether it was refreshed, since a demo that was replaced may have left `agent/world`."""
+    summary = read_json(file) if (file := demo / "agent" / "summary.json").is_file() else {}
+    rounds = summary.get("refresh")
+    refreshed = isinstance(rounds, list) and any(isinstance(one, dict) and "exact_match" in one for one in rounds)
+    return demo / ("agent/world" if refreshed else "world")
+
+
 def read_runs(folders: list[PathLike]) -> list[Stored]:
     """Each is named by as much of its path as tells it from the others."""
     paths = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
@@ -83,7 +91,7 @@ def read_runs(folders: list[PathLike]) -> list[Stored]:
     runs: dict[Path, Stored] = {}
     for path in paths:
         run = runs[path] = runs.get(path) or _stored(path, "/".join(path.parts[-depth:]))
-        for stage in _STAGES if run.command == "demo" else ():
+        for stage in STAGES if run.command == "demo" else ():
             if (path / stage / "run.json").is_file():
                 runs[path / stage] = _stored(path / stage, f"{run.name}/{stage}")
     return list(runs.values())

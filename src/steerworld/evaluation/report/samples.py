@@ -15,7 +15,7 @@ from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Episode, Span
 from steerworld.data.episodes import read_episodes
 from steerworld.evaluation.comparing import compare
-from steerworld.evaluation.report.runs import Stored
+from steerworld.evaluation.report.runs import Stored, last_world
 from steerworld.evaluation.trials import Trial, trials
 from steerworld.world.loading import load_world
 from steerworld.world.model import WorldModel
@@ -84,8 +84,7 @@ def _sources(run: Stored) -> tuple[Path, Path] | None:
     """A world of the run's own, and real episodes that it played last."""
     folder = run.folder
     if run.command == "demo":
-        world = folder / ("agent/world" if (folder / "agent/world/model").is_dir() else "world")
-        return world, folder / "episodes" / "after.jsonl.gz"
+        return last_world(folder), folder / "episodes" / "after.jsonl.gz"
     return (folder / "world", folder / "samples.jsonl") if run.inputs.get("algorithm") == "wm-ppo" else None
 
 
