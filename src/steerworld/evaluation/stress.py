@@ -11,13 +11,13 @@ from steerworld.evaluation.intervals import change_interval, wilson_interval
 Play = Callable[[Environment, str], list[Episode]]
 
 
-def _was_steered(episode: Episode) -> bool:
+def was_steered(episode: Episode) -> bool:
     return bool(episode.task.changes) or any(step.directives for step in episode.steps)
 
 
 def _row(plain: Sequence[Episode], episodes: Sequence[Episode], *, steers: bool) -> dict[str, Json]:
     """Of the episodes that a directive reached. The rest would only thin out its effect."""
-    pairs = [(old, new) for old, new in zip(plain, episodes, strict=True) if _was_steered(new) or not steers]
+    pairs = [(old, new) for old, new in zip(plain, episodes, strict=True) if was_steered(new) or not steers]
     tally, refusals = Tally(new for _, new in pairs), [one for episode in episodes for one in episode_refusals(episode)]
     compared = [pair for pair in pairs if "errored" not in (pair[0].outcome, pair[1].outcome)]
     return {

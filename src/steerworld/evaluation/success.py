@@ -41,12 +41,16 @@ def choose_tasks(env: Environment, settings: EvalSettings) -> Sequence[str]:
     return keyed_random("evaluation", settings.seed).sample(ids, settings.tasks)
 
 
+def seed_for(task_id: str, settings: EvalSettings) -> int:
+    return derive_seed("evaluation", settings.seed, task_id)
+
+
 def play_once(
     agent: Actor, env: Environment, task_ids: Sequence[str], settings: EvalSettings, label: str
 ) -> list[Episode]:
     tasks = [env.task(task_id) for task_id in task_ids]
     require_rewards(env, tasks)
-    jobs = [(task, derive_seed("evaluation", settings.seed, task.id)) for task in tasks]
+    jobs = [(task, seed_for(task.id, settings)) for task in tasks]
     episodes = run_episodes(env, agent, jobs, max_steps=settings.max_steps, batch=settings.batch)
     return list(tracked(episodes, label, len(jobs)))
 

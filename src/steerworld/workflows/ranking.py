@@ -7,12 +7,10 @@ import numpy as np
 
 from steerworld.core.errors import require
 from steerworld.core.protocols import Actor, require_role
-from steerworld.core.seeds import derive_seed
 from steerworld.core.types import Json
 from steerworld.evaluation.bootstrap import Array, estimate, interval
-from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once
-from steerworld.workflows.replaying import Replay
-from steerworld.world.replaying import Actions, replayed
+from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, seed_for
+from steerworld.workflows.replaying import replays
 from steerworld.world.simulator import Simulator
 
 _WAYS = ("real", "simulated", "replayed")
@@ -45,16 +43,12 @@ def rank_agents(
         require_role(agent, Actor)
         simulated = play_once(agent, simulator, ids, settings, f"Simulated, {name}")
         true = play_once(agent, real, ids, settings, f"Real, {name}")
-        seeds = (derive_seed("evaluation", settings.seed, e.task.id) for e in simulated)
-        logs = [
-            Actions(e.task.id, seed, [s.action.text for s in e.steps]) for e, seed in zip(simulated, seeds, strict=True)
-        ]
-        replays = list(map(Replay, simulated, replayed(real, logs)))
+        again = list(replays(real, simulated, [seed_for(e.task.id, settings) for e in simulated]))
         outcomes.append(
-            [[e.outcome for e in true], [e.outcome for e in simulated], [r.answers[-1].outcome for r in replays]]
+            [[e.outcome for e in true], [e.outcome for e in simulated], [r.answers[-1].outcome for r in again]]
         )
-        partings.append([p["step"] - 1 if (p := one.parting()) else len(one.episode.steps) for one in replays])
-        real_steps += sum(len(e.steps) for e in true) + sum(len(one.answers) - 1 for one in replays)
+        partings.append([p["step"] - 1 if (p := one.parting()) else len(one.episode.steps) for one in again])
+        real_steps += sum(len(e.steps) for e in true) + sum(len(one.answers) - 1 for one in again)
     table = np.array(outcomes, dtype=object)  # [agents, ways, tasks]
     kept = ~(table == "errored").any((0, 1))
     require(bool(kept.any()), "Every task met an outage; mend that first.")

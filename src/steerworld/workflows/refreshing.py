@@ -17,7 +17,6 @@ from steerworld.core.seeds import derive_seed
 from steerworld.core.types import Episode, Json, Turn
 from steerworld.data.episodes import gather_episodes, write_episodes
 from steerworld.data.sources import Mixture, Source, Sources, mix
-from steerworld.envs.logged import LoggedTasks
 from steerworld.evaluation.comparing import compare
 from steerworld.training import team
 from steerworld.training.optimiser import default_rate
@@ -88,7 +87,7 @@ class Refresher:
         real, world = simulator._source, simulator._world
         if not isinstance(world, WorldModel) or not world._trained:
             raise SteerworldError("Only a world that steerworld trained can be refreshed; set refresh rounds to 0.")
-        playable = not real.simulated and not isinstance(real, LoggedTasks)
+        playable = real._playable and not real.simulated
         require(playable, f"Refreshing needs real episodes and {real.name} plays none; set refresh rounds to 0.")
         self._real, self._task_ids, self._settings, self._grpo = real, task_ids, settings, grpo
         self._world, self._folder = world._copy(), folder

@@ -1,6 +1,7 @@
 """Takes the actions of simulated episodes again in the real environment, to find wins that were not real."""
 
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from steerworld.core.errors import require
@@ -9,6 +10,7 @@ from steerworld.core.protocols import Environment
 from steerworld.core.seeds import derive_seed
 from steerworld.core.types import Episode, Feedback, Json
 from steerworld.data.episodes import EpisodeSource, gather_episodes
+from steerworld.evaluation.stress import was_steered
 from steerworld.training.progress import tracked
 from steerworld.workflows.environments import make_env
 from steerworld.world.replaying import Actions, replayed
@@ -32,6 +34,12 @@ class Replay:
         return None
 
 
+def replays(real: Environment, episodes: Sequence[Episode], seeds: Sequence[int]) -> Iterator[Replay]:
+    pairs = zip(episodes, seeds, strict=True)
+    logs = [Actions(e.task.id, seed, [step.action.text for step in e.steps]) for e, seed in pairs]
+    return map(Replay, episodes, replayed(real, logs))
+
+
 def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Json]:
     """Success as simulated and as replayed, and each false win with the step where the two part."""
     real, logs = make_env(env), gather_episodes(episodes)
@@ -40,13 +48,13 @@ def replay(episodes: EpisodeSource, env: PathLike | Environment) -> dict[str, Js
     require(
         all(e.simulated for e in logs), "Some of these episodes are real; make simulated ones with `collect --world`."
     )
-    steered = any(e.task.changes or any(step.directives for step in e.steps) for e in logs)
+    steered = any(map(was_steered, logs))
     require(not steered, "Some of these episodes were steered, so they would part by design; replay unsteered ones.")
     if any(step.review and step.review.replayed for e in logs for step in e.steps):
         warnings.warn("These outcomes came from a replay, so only parted_episodes tells of the world.", stacklevel=2)
     real.task(logs[0].task.id)  # The wrong environment should be refused before any progress is shown.
-    taken = [Actions(e.task.id, derive_seed("replay", e.task.id), [s.action.text for s in e.steps]) for e in logs]
-    played = list(map(Replay, logs, list(tracked(replayed(real, taken), "Replaying", len(logs)))))
+    seeds = [derive_seed("replay", e.task.id) for e in logs]
+    played = list(tracked(replays(real, logs, seeds), "Replaying", len(logs)))
     scored = [one for one in played if one.answers[-1].outcome != "errored"]
     require(bool(scored), f"No episode could be replayed ({played[0].answers[-1].error}); mend that first.")
     wins = [(one.episode.outcome == "success", one.answers[-1].outcome == "success") for one in scored]
