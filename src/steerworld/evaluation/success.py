@@ -68,6 +68,11 @@ def _success(episodes: Sequence[Episode]) -> dict[str, Json]:
     return {key: scored[key] for key in ("episodes", "success", "interval")}
 
 
+def against(plain: Sequence[Episode], episodes: Sequence[Episode]) -> dict[str, Json]:
+    """The success of `episodes`, and its change from `plain`, which is another play of the same tasks."""
+    return _success(episodes) | {"change_interval": None if episodes is plain else change_interval(plain, episodes)}
+
+
 def evaluate_agent(agent: Actor, env: Environment, settings: EvalSettings | None = None) -> dict[str, Json]:
     """The share of tasks won, with its 95% interval: in all, by type of task, and under each variation.
 
@@ -88,7 +93,7 @@ def evaluate_agent(agent: Actor, env: Environment, settings: EvalSettings | None
     others = variations(agent, [episode.task for episode in episodes], settings.seed) if settings.variations else {}
     for name, other in others.items():
         again = play_once(other, env, ids, settings, f"Evaluating, {name}")
-        summary[name] = _success(again) | {"change_interval": change_interval(episodes, again)}
+        summary[name] = against(episodes, again)
         summary["real_steps"] += Tally(again).real_steps
     if steered._mix:
         found = stress(steered, episodes, lambda where, label: play_once(agent, where, ids, settings, label))

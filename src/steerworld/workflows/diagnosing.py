@@ -24,8 +24,7 @@ from steerworld.core.records import require_kind, require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Action, Episode, Json, Task
 from steerworld.evaluation.diagnosis import Examiner
-from steerworld.evaluation.intervals import change_interval
-from steerworld.evaluation.success import EvalSettings, choose_tasks, score
+from steerworld.evaluation.success import EvalSettings, against, choose_tasks
 from steerworld.models.store import stored_in
 from steerworld.models.uses import LoraSettings
 from steerworld.training.optimiser import flushed_denormals
@@ -130,12 +129,6 @@ def _offline_epoch(
     return policy, sum(len(node.advice) for tree in trees for node in tree.states)
 
 
-def _against(plain: Sequence[Episode], episodes: Sequence[Episode]) -> dict[str, Json]:
-    scored = score(episodes)
-    change = None if episodes is plain else change_interval(plain, episodes)
-    return {key: scored[key] for key in ("episodes", "success", "interval")} | {"change_interval": change}
-
-
 def _own_world(folder: Path) -> Path | None:
     """A world that a replaced run left in the folder is not this agent's."""
     record = folder / "run.json"
@@ -183,13 +176,13 @@ def diagnose_agent(
         }
         plain = plays["one_sample"]
         summary: dict[str, Json] = {"environment": real.name, "split": settings.split} | sources
-        summary["choice"] = {name: _against(plain, episodes) for name, episodes in plays.items()}
+        summary["choice"] = {name: against(plain, episodes) for name, episodes in plays.items()}
         summary["ranking"] = examiner.ranking(tasks, settings.continuations)
         summary["predictions"] = examiner.predictions(plain)
         labelled, summary["offline"] = examiner.valued_play(fitter.draw(settings.offline_episodes)), {}
         for name, labels in _LABELS.items():
             taught, rows = _offline_epoch(policy, labelled, labels, settings)
             episodes = examiner.play(replace(chooser, policy=taught).one_sample, tasks, "After an offline epoch")
-            summary["offline"][name] = {"rows": rows} | _against(plain, episodes)
+            summary["offline"][name] = {"rows": rows} | against(plain, episodes)
     steps = fitter.real_steps + examiner.real_steps + chooser.tried_steps
     return summary | {"real_steps": steps} | forker.counts()
