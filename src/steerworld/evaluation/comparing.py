@@ -1,12 +1,12 @@
 """Puts a world's first try at each logged step beside what really happened."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from steerworld.checks.domains import step_kinds, turns_with_facts
 from steerworld.checks.ledger import StepKind
 from steerworld.core.protocols import World, require_answers
-from steerworld.core.types import Episode, EpisodeKey, Prediction, Query, Turn
+from steerworld.core.types import Episode, EpisodeKey, Prediction, Query, Turn, Verdict
 from steerworld.core.values import ABSENT, parsed, same
 
 _BATCH = 64
@@ -41,6 +41,16 @@ class Comparison:
         return self.prediction.error
 
 
+def passes(verdicts: Iterable[Verdict]) -> bool:
+    return all(verdict.result != "fail" for verdict in verdicts)
+
+
+def ask(world: World, queries: Sequence[Query]) -> list[Prediction]:
+    answers = world.predict(queries) if queries else []
+    require_answers(answers, Prediction, len(queries), world)
+    return answers
+
+
 def compare(world: World, episodes: Sequence[Episode]) -> Iterator[Comparison]:
     """Predicts every step from the true history before it, greedily, with no check and with no directive.
 
@@ -65,8 +75,7 @@ def compare(world: World, episodes: Sequence[Episode]) -> Iterator[Comparison]:
                 )
                 for _, task, turns, _, key in asked_of
             ]
-            answers = world.predict(queries) if queries else []
-            require_answers(answers, Prediction, len(queries), world)
+            answers = ask(world, queries)
             for (number, task, turns, kinds, _), query, answer in zip(asked_of, queries, answers, strict=True):
                 asked = replace(query, key=EpisodeKey())  # The episode's own key would keep its cache alive.
                 yield Comparison(task.id, (number, step), asked, turns[step], kinds[step], answer)

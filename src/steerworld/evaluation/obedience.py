@@ -18,10 +18,11 @@ from steerworld.checks.steering.obedience import obeys
 from steerworld.checks.steering.objections import objection
 from steerworld.core.calls import read_call
 from steerworld.core.directives import ERRORS
-from steerworld.core.protocols import World, require_answers
+from steerworld.core.protocols import World
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Directive, Episode, Json, Prediction, Query, Step
 from steerworld.core.values import first_list, parsed
+from steerworld.evaluation.comparing import ask, passes
 from steerworld.evaluation.intervals import wilson_interval
 from steerworld.training.progress import tracked
 from steerworld.world.steering import can_take, steered
@@ -80,9 +81,7 @@ def _probes(world: World, episodes: Sequence[Episode]) -> dict[str, list[_Probe]
 
 def _answers(world: World, probes: Sequence[_Probe]) -> Iterator[Prediction]:
     for first in range(0, len(probes), _BATCH):
-        queries = [probe.query for probe in probes[first : first + _BATCH]]
-        require_answers(answers := world.predict(queries), Prediction, len(queries), world)
-        yield from answers
+        yield from ask(world, [probe.query for probe in probes[first : first + _BATCH]])
 
 
 def obedience_scores(world: World, episodes: Sequence[Episode]) -> dict[str, Json]:
@@ -95,12 +94,12 @@ def obedience_scores(world: World, episodes: Sequence[Episode]) -> dict[str, Jso
             for probe, answer in zip(probes, answers, strict=True)
             if not answer.error
         ]
-        obeyed = [all(one.result != "fail" for one in some if one.check == "obedience") for some in verdicts]
+        obeyed = [passes(one for one in some if one.check == "obedience") for some in verdicts]
         if obeyed:
             rows[kind] = {
                 "asked": len(obeyed),
                 "share_obeyed": fmean(obeyed),
                 "interval": wilson_interval(sum(obeyed), len(obeyed)),
-                "share_checked": fmean(all(one.result != "fail" for one in some) for some in verdicts),
+                "share_checked": fmean(map(passes, verdicts)),
             }
     return rows

@@ -16,7 +16,7 @@ from steerworld.core.protocols import World
 from steerworld.core.types import Episode, Json
 from steerworld.core.values import ABSENT, is_number, leaves
 from steerworld.data.logs.conversations import STOP
-from steerworld.evaluation.comparing import Comparison
+from steerworld.evaluation.comparing import Comparison, passes
 from steerworld.evaluation.intervals import wilson_interval
 from steerworld.world.model import WorldModel
 
@@ -75,7 +75,7 @@ def tool_scores(world: World, episodes: Sequence[Episode], results: Results) -> 
             states.add("tables" if ledger.toolbox.closed else "hindsight" if ledger.known.state.tables else "none")
             if real.failed and not result.exact and not Answer(real.asked, result.predicted).failed:
                 granted += 1
-                unchecked += all(v.result != "fail" for v in judge(ledger, step.action.text, result.prediction))
+                unchecked += passes(judge(ledger, step.action.text, result.prediction))
             elif not real.failed and real.asked.tool.kind == "read":
                 context, shown = _context(world, result), real.value if real.value is not ABSENT else real.text
                 values += [_stands_in(leaf, context) for _, leaf in leaves(shown)]
@@ -113,7 +113,7 @@ def customer_scores(episodes: Sequence[Episode], results: Results) -> dict[str, 
             if result := results.get((number, index)):
                 stop = ledger.toolbox.spec.stop if isinstance(ledger, ToolLedger) else STOP
                 likeness.append(fuzz.ratio(result.predicted, step.observation) / 100)
-                passed.append(all(v.result != "fail" for v in judge(ledger, step.action.text, result.prediction)))
+                passed.append(passes(judge(ledger, step.action.text, result.prediction)))
                 stops.append((stop in step.observation, stop in result.predicted))
     return {
         "likeness": fmean(likeness),

@@ -9,7 +9,7 @@ from steerworld.checks.domains import BLIND_LEDGERS, judge, world_steps
 from steerworld.checks.ledger import Ledger
 from steerworld.core.calls import is_call, read_call
 from steerworld.core.types import Episode, Prediction, Task, Verdict
-from steerworld.evaluation.comparing import Comparison
+from steerworld.evaluation.comparing import Comparison, passes
 from steerworld.evaluation.novelty import novel_steps
 
 
@@ -32,15 +32,12 @@ class Trial:
 
     @property
     def grounded(self) -> bool:
-        return not self.raw.error and all(one.result != "fail" for one in self.verdicts)
+        return not self.raw.error and passes(self.verdicts)
 
     def allows(self, predictions: Sequence[Prediction]) -> list[bool]:
         """With the state hidden, an answer is held only to what has been seen, so several may be valid."""
-        verdicts = (judge(self.seen or self.ledger, self.raw.turn.action, one) for one in predictions)
-        return [
-            not one.error and all(v.result != "fail" for v in some)
-            for one, some in zip(predictions, verdicts, strict=True)
-        ]
+        ledger, action = self.seen or self.ledger, self.raw.turn.action
+        return [not one.error and passes(judge(ledger, action, one)) for one in predictions]
 
 
 def action_type(task: Task, action: str) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from steerworld.core.protocols import World, require_answers
+from steerworld.core.protocols import World
 from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.types import Episode, EpisodeKey, Json, Prediction
 from steerworld.evaluation.bootstrap import estimate
-from steerworld.evaluation.comparing import Comparison
+from steerworld.evaluation.comparing import Comparison, ask
 from steerworld.evaluation.mauve import Featuriser, mauve
 from steerworld.evaluation.text_metrics import bleu, distinct_n, rouge_l, self_bleu
 from steerworld.evaluation.trials import Trial, trials
@@ -154,9 +154,7 @@ def _diversity(world: World, steps: Sequence[Trial], settings: WorldEvalSettings
     for trial in tracked(chosen, "Sampling", len(chosen)):
         seeds = (derive_seed(settings.seed, *trial.raw.place, n) for n in range(settings.samples))
         query = replace(trial.raw.query, temperature=settings.temperature, key=EpisodeKey())
-        require_answers(
-            answers := world.predict([replace(query, seed=s) for s in seeds]), Prediction, settings.samples, world
-        )
+        answers = ask(world, [replace(query, seed=seed) for seed in seeds])
         allowed = trial.allows(answers)
         rows.append((trial, [answer.text for answer, valid in zip(answers, allowed, strict=True) if valid]))
     several = [(trial.episode, texts) for trial, texts in rows if len(texts) > 1]
