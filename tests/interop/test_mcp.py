@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -55,6 +57,31 @@ def test_over_standard_input_and_output():
         command=sys.executable, args=["-m", "steerworld", "serve", "shop", "--stdio", "--task", TASK.id]
     )
     assert using(command, solve) == wanted()
+
+
+CLOSING = """
+import sys
+from steerworld.envs.house.environment import Household
+
+class Closing(Household):
+    def close(self):
+        print("closed", file=sys.stderr)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_closes_the_environment_while_standard_input_is_still_open(tmp_path, number):
+    (tmp_path / "closing.py").write_text(CLOSING)
+    command = [sys.executable, "-m", "steerworld", "serve", "closing:Closing", "--stdio"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as server:
+        try:
+            print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"}), file=server.stdin, flush=True)
+            assert json.loads(server.stdout.readline())["id"] == 1
+            server.send_signal(number)
+            assert (server.wait(20), server.stderr.read()) == (0, "closed\n")
+        finally:
+            server.kill()
 
 
 def test_arguments_are_validated_and_errors_are_marked():

@@ -1,7 +1,9 @@
 """The `serve` command."""
 
 import signal
+import sys
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from typing import Annotated
 
@@ -11,6 +13,11 @@ import steerworld as sw
 from steerworld.cli import options as o
 from steerworld.cli.output import complain, print_json
 from steerworld.core.errors import require
+
+
+def _on_signals(stop: Callable[[], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop())
 
 
 def serve(
@@ -39,12 +46,12 @@ def serve(
     with closing(o.steered(choices.environment(env, world, examples, spec, customer), steer, mix)) as source:
         settings = choices.apply(sw.ServeSettings())
         if stdio:
+            _on_signals(sys.exit)
             sw.serve_stdio(source, settings, task=task, seed=seed or 0)
             return
         stopped = threading.Event()
         with sw.serve(source, settings) as server:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda *_: stopped.set())
+            _on_signals(stopped.set)
             if as_json:
                 print_json({"url": server.url, "page_url": server.page_url})
             complain(f"OpenEnv: {server.url}\nMCP: {server.url}/mcp\nPlay: {server.page_url}\nCtrl-C stops it.")

@@ -4,7 +4,9 @@ import asyncio
 import secrets
 import socket
 import threading
-from contextlib import closing
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -118,6 +120,31 @@ def serve(env: PathLike | Environment, settings: ServeSettings | None = None) ->
     return Server(env, settings)
 
 
+def _run_aside(work: Coroutine[Any, Any, dict[str, Json]]) -> dict[str, Json]:
+    """`asyncio.run` that can be interrupted while a thread of the loop's is blocked on standard input.
+
+    Such a read cannot be cancelled. Started from a daemon thread, the reader is one too, so it holds up no exit.
+    """
+    loop, ended = asyncio.new_event_loop(), Future[dict[str, Json]]()
+
+    def run() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                result = runner.run(work)
+            ended.set_result(result)
+        except BaseException as error:  # noqa: BLE001 - it is raised in the caller's thread
+            ended.set_exception(error)
+
+    thread = threading.Thread(target=run, name="steerworld", daemon=True)
+    thread.start()
+    try:
+        return ended.result()
+    finally:
+        with suppress(RuntimeError):  # The loop is closed already, unless this was interrupted.
+            loop.call_soon_threadsafe(loop.stop)
+        thread.join(_GRACE)
+
+
 def serve_stdio(
     env: PathLike | Environment, settings: ServeSettings | None = None, *, task: str | None = None, seed: int = 0
 ) -> dict[str, Json]:
@@ -126,4 +153,4 @@ def serve_stdio(
     from steerworld.interop.mcp_tools import over_stdio
 
     with closing(Hall(env, settings)) as hall:
-        return asyncio.run(over_stdio(hall, {"task": task, "seed": seed}))
+        return _run_aside(over_stdio(hall, {"task": task, "seed": seed}))
