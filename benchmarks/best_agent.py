@@ -23,8 +23,8 @@ from steerworld.agent.scripts import PolicyConfig
 from steerworld.evaluation.success import play_once, score
 from steerworld.models.store import new_model
 from steerworld.models.windows import Exchange, pack
+from steerworld.training.examples import cross_entropy, next_token_example
 from steerworld.training.optimiser import Optimiser, flushed_denormals
-from steerworld.training.supervised import cross_entropy, next_token_example
 from steerworld.workflows.demonstration import _divide
 
 from parts import Parts

@@ -15,10 +15,12 @@ import torch
 
 import steerworld as sw
 from steerworld.checks.domains import turns_with_facts
+from steerworld.training.examples import cross_entropy
 from steerworld.training.run import Run
-from steerworld.training.supervised import cross_entropy
+from steerworld.world.logs import Log, read_logs
+from steerworld.world.making import new_world
 from steerworld.world.model import WorldModel
-from steerworld.world.train import Log, _example_maker, fit_world, new_world, read_logs, weigh_windows
+from steerworld.world.train import example_maker, fit_world, weigh_windows
 
 import corpus
 
@@ -53,7 +55,7 @@ def held_out(out):
 def score(trained, logs, decoding):
     """The loss is the training loss, under the same masks each time."""
     windows = [window for window, _ in weigh_windows(trained, logs)]
-    make, rng = _example_maker(trained, windows), random.Random(0)
+    make, rng = example_maker(trained, windows), random.Random(0)
     sums = [cross_entropy(trained._model.backbone, [make(window, rng)]) for window in windows]
     world = WorldModel(trained._model, trained._config, decoding)
     turns = [log.turns[0] for log in logs]

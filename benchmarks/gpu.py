@@ -25,8 +25,8 @@ from steerworld.models.layout import Layout
 from steerworld.models.store import new_model
 from steerworld.models.uses import Tuning
 from steerworld.models.windows import Answer, Window
+from steerworld.training.examples import cross_entropy
 from steerworld.training.optimiser import Optimiser
-from steerworld.training.supervised import cross_entropy
 from steerworld.world.denoising import Denoising, Unmasking, denoise
 from steerworld.world.objectives import Diffusion
 

@@ -11,11 +11,13 @@ from steerworld.checks.tools.binding import bound_episodes
 from steerworld.core.seeds import keyed_random
 from steerworld.evaluation.comparing import compare
 from steerworld.evaluation.success import play_once
+from steerworld.training.examples import cross_entropy, next_token_example
 from steerworld.training.run import Run
-from steerworld.training.supervised import cross_entropy, next_token_example
 from steerworld.workflows.collection import play_tasks
 from steerworld.workflows.demonstration import _divide
-from steerworld.world.train import fit_world, new_world, read_logs, weigh_windows
+from steerworld.world.logs import read_logs
+from steerworld.world.making import new_world
+from steerworld.world.train import fit_world, weigh_windows
 
 import anchors
 from parts import Parts

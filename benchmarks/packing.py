@@ -14,9 +14,11 @@ from pathlib import Path
 
 import steerworld as sw
 from steerworld.models.windows import one_by_one
+from steerworld.training.examples import cross_entropy
 from steerworld.training.optimiser import flushed_denormals
-from steerworld.training.supervised import cross_entropy
-from steerworld.world.train import _example_maker, new_world, read_logs, weigh_windows
+from steerworld.world.logs import read_logs
+from steerworld.world.making import new_world
+from steerworld.world.train import example_maker, weigh_windows
 
 import corpus
 
@@ -24,7 +26,7 @@ EPISODES, PARTS = 48, 4
 
 
 def seconds(world, windows, batch_tokens):
-    make, rng, batch, began = _example_maker(world, windows), random.Random(0), [], time.perf_counter()
+    make, rng, batch, began = example_maker(world, windows), random.Random(0), [], time.perf_counter()
     for number, window in enumerate(windows, 1):
         batch.append(make(window, rng))
         if sum(len(example.layout) for example in batch) >= batch_tokens or number == len(windows):

@@ -56,8 +56,8 @@ _EXPORTS = {
     "world.loading": "load_world",
     "world.model": "DecodeSettings",
     "world.prompting": "PromptSettings",
+    "world.settings": "WorldSettings",
     "world.simulator": "Simulator",
-    "world.train": "WorldSettings",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -76,5 +76,5 @@ from steerworld.world.customers import load_customer as load_customer
 from steerworld.world.loading import load_world as load_world
 from steerworld.world.model import DecodeSettings as DecodeSettings
 from steerworld.world.prompting import PromptSettings as PromptSettings
+from steerworld.world.settings import WorldSettings as WorldSettings
 from steerworld.world.simulator import Simulator as Simulator
-from steerworld.world.train import WorldSettings as WorldSettings

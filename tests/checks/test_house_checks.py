@@ -82,7 +82,7 @@ def test_a_wrong_list_is_blamed_where_it_is_wrong():
 
 def test_a_contradiction_names_the_record_and_its_field():
     found = failures(ledger_after(0), "go to fridge 1", "You arrive at loc 2. The fridge 1 is closed.")
-    assert found["agreement"].reason == "it contradicts the ledger (fridge 1: place)"
+    assert found["agreement"].reason == "it differs from the ledger on the place of fridge 1"
 
 
 def test_an_empty_observation_fails_only_where_the_domain_has_none():

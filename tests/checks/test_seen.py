@@ -6,7 +6,8 @@ import pytest
 
 import steerworld as sw
 from steerworld.checks.domains import judge, seen_ledger, turns_with_facts, with_seen_facts
-from steerworld.world.train import read_logs, weigh_windows
+from steerworld.world.logs import read_logs
+from steerworld.world.train import weigh_windows
 
 from helpers import KITCHEN_WIN, TINY, Kitchen, Script, erring, queries_of, run
 

@@ -97,3 +97,9 @@ def test_a_branch_meets_the_errors_of_its_chain(start, tmp_path, kind):
     settings = sw.PpoSettings(iterations=1, tasks=8, branches=2, max_steps=8)
     summary = sw.train_agent(sw.steer(kind(), "error rate=0.4"), tmp_path, settings, init=start)
     assert summary["directives"]["error"] > 5 and (summary["branches"], summary["diverged_replays"]) == (16, 0)
+
+
+def test_steering_does_not_make_a_file_of_tasks_playable(tmp_path):
+    sw.collect("household", tmp_path / "a.jsonl", sw.CollectSettings(episodes=1))
+    with pytest.raises(sw.SteerworldError, match="only holds tasks"):
+        sw.gym_env(sw.steer(sw.make_env(tmp_path / "a.jsonl"), "error"))

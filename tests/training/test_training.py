@@ -42,7 +42,7 @@ def test_an_interrupted_run_leaves_a_checkpoint_that_opens(episodes, tmp_path, m
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(run_module, "_CHECKPOINT_EVERY", -1)
+    monkeypatch.setenv("STEERWORLD_CHECKPOINT_SECONDS", "0")
     monkeypatch.setattr(run_module.Run, "finish", interrupt)
     with pytest.raises(KeyboardInterrupt):
         sw.clone_agent(episodes, tmp_path, BRIEF)

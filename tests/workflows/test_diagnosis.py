@@ -58,7 +58,7 @@ def test_a_perfect_critic_and_world_give_the_figures_worked_by_hand(start, monke
 
 @pytest.mark.filterwarnings("ignore:The gate never")
 def test_a_checkpoints_own_models_are_used_and_missing_ones_are_fitted(start, tmp_path, monkeypatch):
-    monkeypatch.setattr("steerworld.training.run._CHECKPOINT_EVERY", 0)
+    monkeypatch.setenv("STEERWORLD_CHECKPOINT_SECONDS", "0")
     monkeypatch.setattr("steerworld.training.run.Run.finish", lambda _, summary, *__: summary)
     settings = sw.WmPpoSettings(iterations=2, warm_up=1, tasks=4, world=sw.OnlineWorldSettings(max_tokens=8))
     sw.train_agent(Cloning(), tmp_path, settings, init=start)

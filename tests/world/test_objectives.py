@@ -12,7 +12,7 @@ import steerworld as sw
 from steerworld.checks.domains import turns_with_facts
 from steerworld.models.layout import Layout
 from steerworld.models.windows import Answer, Window
-from steerworld.training.supervised import next_token_example
+from steerworld.training.examples import next_token_example
 from steerworld.world.objectives import Diffusion, draw_mask
 from steerworld.world.rendering import renderer_for
 

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 import steerworld as sw
 from steerworld.checks.domains import step_kinds
 from steerworld.data.sources import mix
-from steerworld.training.supervised import draw_epoch
+from steerworld.training.feed import draw_epoch
+from steerworld.world.logs import read_logs
+from steerworld.world.making import new_world
 from steerworld.world.relabelling import Relabelling
-from steerworld.world.train import new_world, read_logs, weigh_windows
+from steerworld.world.train import weigh_windows
 
 from helpers import KITCHEN_WIN, TINY, Doors, Kitchen, Script, run
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import steerworld as sw
 from steerworld.data.sources import mix
-from steerworld.training.supervised import Feed, Shard
+from steerworld.training.feed import Feed, Shard
 
 from helpers import TINY
 

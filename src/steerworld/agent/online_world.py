@@ -23,9 +23,12 @@ from steerworld.training.examples import tokens_in
 from steerworld.training.optimiser import Optimiser, default_rate
 from steerworld.training.state import State
 from steerworld.training.supervised import backward, chunked
+from steerworld.world.logs import Log, seen_domain
+from steerworld.world.making import new_world
 from steerworld.world.model import WorldModel
 from steerworld.world.rendering import Objective, WorldConfig
-from steerworld.world.train import Log, WorldSettings, example_maker, new_world, seen_domain, weigh_windows
+from steerworld.world.settings import WorldSettings
+from steerworld.world.train import example_maker, weigh_windows
 
 WORLD = "world"
 

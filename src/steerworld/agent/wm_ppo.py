@@ -29,7 +29,7 @@ from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Action, Json
 from steerworld.training import team
 from steerworld.training.state import State, restore_all, states_of
-from steerworld.world.train import Log
+from steerworld.world.logs import Log
 
 
 @dataclass(frozen=True, kw_only=True)

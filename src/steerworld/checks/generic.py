@@ -50,6 +50,6 @@ def _agreement(ledger: Ledger, reading: Reading) -> Verdict:
     known = [claim for claim in reading.claims if claim.key in ledger.values]
     for claim in known:
         if claim.value != ledger.values[claim.key]:
-            reason = f"it contradicts the ledger ({claim.key[0]}: {claim.key[1]})"
+            reason = f"it differs from the ledger on the {claim.key[1]} of {claim.key[0]}"
             return Verdict(check="agreement", result="fail", reason=reason, span=claim.span)
     return Verdict(check="agreement", result="pass" if known else "unknown")

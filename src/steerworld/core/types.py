@@ -133,6 +133,11 @@ class Feedback:
     _ended_at: int | None = field(default=None, repr=False)
     """The step, from 1, at which a replay found the episode to be over."""
 
+    @classmethod
+    def _lost(cls, cause: object) -> "Feedback":
+        """For an episode that met an outage."""
+        return cls(observation="", outcome="errored", error=str(cause))
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Step:

@@ -51,7 +51,7 @@ class Faulty(Environment):
             self._require_possible(directive)
         self._inner, self._mix = inner, mix
         self.name, self.simulated, self._capacity = inner.name, inner.simulated, inner._capacity
-        self._keeps_apart, self._keeps_goals = inner._keeps_apart, inner._keeps_goals
+        self._keeps_apart, self._keeps_goals, self._playable = inner._keeps_apart, inner._keeps_goals, inner._playable
 
     @staticmethod
     def _require_possible(directive: Directive) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import urlsplit
 
+from steerworld.core.addresses import is_local
 from steerworld.core.calls import is_call, read_call
 from steerworld.core.errors import Outage, SteerworldError, require
 from steerworld.core.records import check_types, require_range
@@ -47,11 +47,6 @@ def is_url(name: str) -> bool:
     return name.partition("://")[0].lower() in _SCHEMES and "://" in name
 
 
-def _is_local(url: str) -> bool:
-    """Such an address is not reached through a proxy."""
-    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
-
-
 class Link:
     """After any fault it is closed, so that a late reply can never answer the next request."""
 
@@ -68,7 +63,7 @@ class Link:
         how: Any = {"open_timeout": timeout, "close_timeout": 1, "max_size": _LONGEST, "ping_interval": None}
         how["additional_headers"] = headers
         try:
-            self._socket = self._stack.enter_context(connect(url, proxy=None if _is_local(url) else True, **how))
+            self._socket = self._stack.enter_context(connect(url, proxy=None if is_local(url) else True, **how))
         except self._faults as error:
             self.fault = f"Cannot connect to {url}: {error}"
 
@@ -117,7 +112,7 @@ class Server:
         url, how = f"{self._http}/{route}", self.settings
         try:
             with requests.Session() as session:
-                session.trust_env = not _is_local(url)
+                session.trust_env = not is_local(url)
                 with session.get(
                     url, headers=how._headers(), timeout=how.timeout, stream=True, allow_redirects=False
                 ) as reply:
@@ -212,9 +207,7 @@ class OpenEnv(Seeded):
             faults = (f"{'.'.join(map(str, one.get('loc', ())))}: {one.get('msg')}" for one in data.get("errors", ()))
             return Feedback(observation=f"Error: the action is invalid. {'; '.join(faults)}".strip())
         if kind != "observation" or not isinstance(data.get("reward"), int | float | None):
-            return Feedback(
-                observation="", outcome="errored", error=f"{data.get('message', 'The reply is no observation.')!s:.300}"
-            )
+            return Feedback._lost(f"{data.get('message', 'The reply is no observation.')!s:.300}")
         seen = data.get("observation")
         info = seen | (seen.get("metadata") or {}) if isinstance(seen, dict) else {}
         info |= data["metadata"] if isinstance(data.get("metadata"), dict) else {}

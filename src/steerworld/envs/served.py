@@ -37,7 +37,7 @@ def _feedback(kind: str, data: dict[str, Json]) -> Feedback:
             seen |= {key: news[key] for key in ("outcome", "score", "review")} | {"actions": news["valid_actions"]}
             return from_plain(Feedback, seen)
     except Outage as outage:
-        return Feedback(observation="", outcome="errored", error=str(outage))
+        return Feedback._lost(outage)
 
 
 class Served(Environment):

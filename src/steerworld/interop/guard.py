@@ -9,7 +9,8 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from steerworld.interop.settings import ServeSettings, is_loopback
+from steerworld.core.addresses import is_loopback
+from steerworld.interop.settings import ServeSettings
 
 _INVALID_REQUEST = -32600
 

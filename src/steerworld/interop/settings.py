@@ -1,20 +1,13 @@
 """Where a server listens, and its limits."""
 
-import ipaddress
 import os
 from dataclasses import dataclass
 
+from steerworld.core.addresses import is_loopback
 from steerworld.core.errors import require
 from steerworld.core.records import check_types, require_range
 
 _SHORTEST_TOKEN = 16
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @dataclass(frozen=True, kw_only=True)

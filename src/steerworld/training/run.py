@@ -22,10 +22,7 @@ from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.models.store import stored_in
 from steerworld.training import team
-from steerworld.training.folder import CRITIC as CRITIC
-from steerworld.training.folder import METRICS, Claim, require_same
-from steerworld.training.folder import STATE as STATE
-from steerworld.training.folder import check_free as check_free
+from steerworld.training.folder import CRITIC, METRICS, STATE, Claim, require_same
 from steerworld.training.progress import say
 from steerworld.training.state import Trainer, in_files, read_state, split, write_state
 from steerworld.training.stopping import Stopping
@@ -164,7 +161,7 @@ class Run:
         """
         if not self._resumable:
             return
-        every = max(_CHECKPOINT_EVERY, _WORK_A_SAVE * self._saving * (_CHECKPOINT_EVERY > 0))
+        every = max(_CHECKPOINT_EVERY, _WORK_A_SAVE * self._saving)
         due = time.monotonic() - self._saved >= (every if self._every is None else self._every)
         votes = team.gather([due, self._stopping.asked])
         asked = max(number for _, number in votes)

@@ -11,13 +11,8 @@ from steerworld.models.backbone import Backbone
 from steerworld.models.compact import CompactSettings
 from steerworld.models.uses import LoraSettings
 from steerworld.training import team
-from steerworld.training.examples import Example as Example
-from steerworld.training.examples import cross_entropy as cross_entropy
-from steerworld.training.examples import next_token_example as next_token_example
-from steerworld.training.examples import tokens_in
-from steerworld.training.feed import Feed as Feed
-from steerworld.training.feed import Shard as Shard
-from steerworld.training.feed import draw_epoch as draw_epoch
+from steerworld.training.examples import Example, cross_entropy, tokens_in
+from steerworld.training.feed import Feed
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
 from steerworld.training.run import Run, Save

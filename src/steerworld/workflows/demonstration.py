@@ -29,7 +29,8 @@ from steerworld.evaluation.report.runs import STAGES, last_world
 from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
 from steerworld.models.compact import CompactSettings
 from steerworld.models.store import check_model
-from steerworld.training.run import STATE, Run, check_free
+from steerworld.training.folder import STATE, check_free
+from steerworld.training.run import Run
 from steerworld.workflows.collection import CollectSettings, play_tasks
 from steerworld.workflows.environments import make_env, write_env_spec
 from steerworld.workflows.refreshing import RefreshSettings
@@ -39,8 +40,8 @@ from steerworld.workflows.world_training import train_world
 from steerworld.world.attempts import SimulatorSettings
 from steerworld.world.loading import load_world
 from steerworld.world.model import DecodeSettings
+from steerworld.world.settings import WorldSettings
 from steerworld.world.simulator import Simulator
-from steerworld.world.train import WorldSettings
 
 _Seeded = TypeVar("_Seeded", CloneSettings, WorldSettings, GrpoSettings, CollectSettings)
 _PARTS = ("episodes", "tools", *STAGES, "report.html")

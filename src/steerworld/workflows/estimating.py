@@ -15,7 +15,7 @@ from steerworld.models.hub.sizing import Size, size_of
 from steerworld.models.packing import MOST_TOKENS
 from steerworld.models.store import check_model, pretrained_source
 from steerworld.models.uses import LoraSettings, Use, is_endpoint
-from steerworld.world.train import WorldSettings
+from steerworld.world.settings import WorldSettings
 
 Settings = WorldSettings | CloneSettings | GrpoSettings | PpoSettings
 

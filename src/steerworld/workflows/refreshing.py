@@ -25,9 +25,10 @@ from steerworld.training.run import Run
 from steerworld.training.state import State, set_weights
 from steerworld.training.supervised import FitSettings
 from steerworld.workflows.collection import CollectSettings, play_tasks
+from steerworld.world.logs import read_logs
 from steerworld.world.model import WorldModel
 from steerworld.world.simulator import Simulator
-from steerworld.world.train import fit_world, read_logs
+from steerworld.world.train import fit_world
 
 PARTS = ("world", "refresh")
 

@@ -26,7 +26,8 @@ from steerworld.models.compact import CompactSettings
 from steerworld.models.prompts import spec_parts
 from steerworld.models.store import new_model, require_apart
 from steerworld.training import team
-from steerworld.training.run import CRITIC, STATE, Run, check_free
+from steerworld.training.folder import CRITIC, STATE, check_free
+from steerworld.training.run import Run
 from steerworld.workflows.collection import basis_of
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.refreshing import PARTS, Refresher, RefreshSettings

@@ -15,11 +15,15 @@ from steerworld.data.sources import Mixture, Sources, Weighted, mix
 from steerworld.evaluation.fidelity import evaluate_world
 from steerworld.models.store import require_apart
 from steerworld.training import team
-from steerworld.training.run import Run, check_free
+from steerworld.training.folder import check_free
+from steerworld.training.run import Run
 from steerworld.training.sharding import shard
 from steerworld.world.customers import as_customers
 from steerworld.world.loading import load_world
-from steerworld.world.train import Log, WorldSettings, fit_world, new_world, read_logs, stream_world
+from steerworld.world.logs import Log, read_logs
+from steerworld.world.making import new_world
+from steerworld.world.settings import WorldSettings
+from steerworld.world.train import fit_world, stream_world
 
 
 def _as_played(kept: list[Weighted], toolbox: Toolbox | None, role: str) -> list[Weighted]:

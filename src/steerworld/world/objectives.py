@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from steerworld.models.layout import Layout
 from steerworld.models.windows import Answer, Window
-from steerworld.training.supervised import Example, next_token_example
+from steerworld.training.examples import Example, next_token_example
 
 
 def draw_mask(free: Sequence[int], rng: random.Random) -> tuple[list[int], float]:

@@ -47,7 +47,7 @@ def _replay_batch(env: Environment, logs: Sequence[Actions]) -> list[list[Feedba
             answers = env.step([sessions[index] for index in live], actions) if live else []
     except Outage as outage:
         for index in live:
-            replays[index].append(Feedback(observation="", outcome="errored", error=str(outage)))
+            replays[index].append(Feedback._lost(outage))
     finally:
         env.release(sessions)
     return replays

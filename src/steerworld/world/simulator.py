@@ -234,7 +234,7 @@ class Simulator(Environment):
         review = Review(status=attempt.status, verdicts=attempt.first or ())
         if attempt.error and attempt.status == "rejected":
             # The answer that was lost might have passed, so this is no rejection.
-            return Feedback(observation="", outcome="errored", error=attempt.error)
+            return Feedback._lost(attempt.error)
         if attempt.failures:
             return Feedback(observation="", outcome="rejected", review=review)
         query = attempt.query

@@ -38,7 +38,7 @@ def _feedback(reply: Json) -> Feedback:
     try:
         return from_plain(Feedback, _value(reply), "feedback")
     except Outage as outage:
-        return Feedback(observation="", outcome="errored", error=str(outage))
+        return Feedback._lost(outage)
 
 
 class Pooled(Environment):

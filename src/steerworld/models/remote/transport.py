@@ -13,6 +13,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from steerworld.core.addresses import is_local
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.types import Json
 from steerworld.models.remote.settings import KEY_VARIABLE, EndpointSettings
@@ -69,7 +70,7 @@ class Transport:
             raise SteerworldError(f"{variable} holds characters that no key has; set it again.")
         self._session = requests.Session()
         self._session.mount(self.url, HTTPAdapter(pool_maxsize=settings.concurrency))
-        self._session.trust_env = urlsplit(self.url).hostname not in ("localhost", "127.0.0.1", "::1")  # For proxies.
+        self._session.trust_env = not is_local(self.url)
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         """Given as `auth` even with no key, or requests would send what it finds in .netrc."""

@@ -1,0 +1,65 @@
+"""The settings of world training."""
+
+from dataclasses import dataclass
+
+from steerworld.core.errors import require
+from steerworld.core.records import require_range
+from steerworld.data.sources import SHARD_MEGABYTES
+from steerworld.training.supervised import SupervisedSettings
+from steerworld.world.prompting import WorldView
+from steerworld.world.rendering import Objective, Role
+
+BLOCK_SIZES = (4, 4, 4, 8, 8, 24)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldSettings(SupervisedSettings):
+    objective: Objective = "diffusion"
+    view: WorldView = "privileged"
+    facts: bool = True
+    seen_facts: bool = False
+    """With the agent's view, show facts made from what the agent has seen."""
+    history: int | None = None
+    """How many earlier turns the model sees. By default as many as fit the context, or none with a spec of tools."""
+    max_tokens: int = 256
+    block_sizes: tuple[int, ...] = BLOCK_SIZES
+    """One is drawn for each observation, so a repeated size is drawn more often.
+
+    Left as it is, it gives way to the usual size of a network that is not causal.
+    """
+    whole_rate: float = 0.03
+    """The share of observations that get a block as large as the longest of them all."""
+    pin_rate: float = 0.3
+    relabel_rate: float = 0.0
+    """The share of sequences in which the names that no action uses are shuffled."""
+    endings: bool = False
+    """Learn which observations end an episode too, for WM-PPO."""
+    hold_out: tuple[str, ...] = ()
+    """Environments to keep out of training, the tokenizer's too, and to score the finished world on."""
+    role: Role = "environment"
+    quotes: bool = True
+    """With a spec of tools, learn to copy a value of the call or its facts by naming it."""
+    steerable: bool | None = None
+    """Learn to obey directives. By default, only if the episodes were played under some."""
+    steer_rate: float = 0.15
+    """The share of ordinary steps that are given a true pin, ending, length or page size."""
+    directive_dropout: float = 0.1
+    """The share of faults whose directive is dropped."""
+    shard_megabytes: float = SHARD_MEGABYTES
+    """Episodes with more text than this are streamed from disk, this much at a time."""
+    fsdp: bool = False
+    """Divide a pretrained model's weights, gradients and optimiser state among the processes."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not self.seen_facts or self.view == "agent", "seen_facts is for the agent's view; set view to agent.")
+        require_range(self, 0, "history")
+        require_range(self, 0, "shard_megabytes", strict=True)
+        whole = self.model != "compact" and not self.lora_rank
+        require(whole or not self.fsdp, "fsdp is for a pretrained model that is trained whole; leave it out.")
+        require_range(self, 2, "max_tokens")
+        require_range(self, 0, "whole_rate", "pin_rate", "relabel_rate", "steer_rate", "directive_dropout", most=1)
+        fits = bool(self.block_sizes) and all(0 < size <= self.context for size in self.block_sizes)
+        require(
+            fits, f"block_sizes {list(self.block_sizes)} must be from 1 to the context, {self.context}; change either."
+        )
