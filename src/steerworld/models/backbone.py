@@ -56,6 +56,8 @@ class Backbone(nn.Module, ABC):
     """The size of its hidden states."""
     stride = 1
     """How many tokens are sampled before the host looks at them."""
+    fastest_pass: int | None = None
+    """A training pass of more tokens than this is slower for each, since it outgrows a CPU's cache."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -7,8 +7,8 @@ What differs from a stock transformer, all for that purpose:
 - half of each head left unrotated, so that a match does not fade with distance;
 - a copy head, mixed with the vocabulary softmax by a gate.
 
-The tokens of a batch lie end to end with no padding, and only attention goes group by group. The last layer is computed
-only where log-probabilities are wanted.
+The tokens of a batch lie end to end with no padding, and only attention goes group by group. What they all begin with
+is computed once, and the last layer only where log-probabilities are wanted.
 """
 
 from collections.abc import Sequence
@@ -24,6 +24,7 @@ from steerworld.core.errors import require
 from steerworld.core.records import check_types, require_range
 from steerworld.models.backbone import Backbone, Cache
 from steerworld.models.compact_batch import TAPS, Batch
+from steerworld.models.compact_ops import convolve, feed_forward
 from steerworld.models.compact_store import Shape
 from steerworld.models.layout import Layout
 
@@ -69,11 +70,7 @@ class _Convolved(nn.Module):
         self.taps = nn.Parameter(torch.cat([torch.ones(1, outputs), 0.5 * torch.randn(TAPS, outputs)]))
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
-        own = self.project(x)
-        mixed: Tensor = own * self.taps[0]
-        for tap, earlier in zip(self.taps[1:], batch.predecessors_of(own), strict=True):
-            mixed = mixed.addcmul_(earlier, tap)
-        return mixed
+        return convolve(batch.with_tails(self.project(x)), self.taps, batch.chain)
 
 
 class _Layer(nn.Module):
@@ -95,13 +92,12 @@ class _Layer(nn.Module):
         if last:
             x, q = x[batch.outputs], q[batch.outputs]
         x = x + self.out(batch.attend(q, k, v.squeeze(1), _SCALE, outputs_only=last).flatten(1))
-        hidden = self.up(_norm(x)).relu_()
-        result: Tensor = x + self.down(hidden * hidden)
-        return result
+        return x + feed_forward(_norm(x), self.up.weight, self.down.weight)
 
 
 class Compact(Backbone):
     frequencies: Tensor
+    fastest_pass = 1024
 
     def __init__(self, settings: CompactSettings, vocabulary: int) -> None:
         super().__init__()

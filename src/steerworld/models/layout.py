@@ -45,6 +45,12 @@ class Layout:
     def sees_everything(self) -> bool:
         return len(self) == 1 or self._parts == [(0, 0, len(self), False)]
 
+    @property
+    def lead(self) -> Sequence[int]:
+        """The causal tokens that it begins with, up to its first output, block or branch."""
+        firsts = [self.stream_length, *self.outputs, *(at for at, *_ in self._parts)]
+        return self.tokens[: min(firsts)] if self._grain == 1 else ()
+
     def add_block(self, tokens: Sequence[int], at: int) -> int:
         """Adds a block in place of the stream from position `at` on, and returns the index of its first token."""
         return self._add(tokens, at, causal=False)

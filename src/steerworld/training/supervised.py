@@ -66,7 +66,8 @@ def chunked(items: Iterable[T], size: Callable[[T], int], enough: int) -> Iterat
 def backward(backbone: Backbone, batch: Sequence[Example], pass_tokens: int) -> float:
     """Adds this process's part of the gradient of the batch's mean loss, and returns that loss."""
     count, total = sum(example.count for example in batch), 0.0
-    passes = [(some, 1) for some in chunked(team.share(batch), tokens_in, pass_tokens)]
+    most = min(pass_tokens, backbone.fastest_pass or pass_tokens)
+    passes = [(some, 1) for some in chunked(team.share(batch), tokens_in, most)]
     if sharded := is_sharded(next(backbone.parameters())):
         passes += [([min(batch, key=tokens_in)], 0)] * (max(team.gather(len(passes))) - len(passes))
     for some, weight in passes:
