@@ -24,6 +24,7 @@ from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
 from steerworld.evaluation.fidelity import evaluate_world
 from steerworld.evaluation.intervals import change_interval
+from steerworld.evaluation.recalling import Recalling
 from steerworld.evaluation.report.page import report
 from steerworld.evaluation.report.runs import STAGES, last_world
 from steerworld.evaluation.success import EvalSettings, choose_tasks, play_once, score
@@ -190,12 +191,12 @@ def _flow(
         how = plan._seeded(CollectSettings(episodes=count, actor=actor, max_steps=limit))
         return keep(actor, list(play_tasks(real, train_ids, how, agent)))
 
-    def measure(name: str, stage: str, where: Environment, label: str) -> list[Episode]:
-        return keep(name, play_once(load_agent(folder / stage), where, test_ids, plan.evaluation, label))
+    def measure(name: str, agent: Actor, where: Environment, label: str) -> list[Episode]:
+        return keep(name, play_once(agent, where, test_ids, plan.evaluation, label))
 
     shown = gather("expert", plan.demonstrations)
     cloning = trained("clone", partial(clone_agent, shown, folder / "clone", plan._seeded(plan.clone)))
-    before = measure("before", "clone", real, "Real success, before")
+    before = measure("before", load_agent(folder / "clone"), real, "Real success, before")
 
     # A world is wrong just where its data has no mistakes, so it learns from those, the agent's own among them.
     mistakes = gather("policy", plan.policy_episodes, load_agent(folder / "clone", temperature=plan.grpo.temperature))
@@ -218,8 +219,10 @@ def _flow(
     grpo = trained("agent", reinforce)
 
     world = load_world(last_world(folder), plan.decoding)
-    after = measure("after", "agent", real, "Real success, after")
-    simulated = score(measure("simulated", "agent", Simulator(real, world, plan.simulator), "Simulated success"))
+    agent: Actor = load_agent(folder / "agent")
+    after = measure("after", agent, real, "Real success, after")
+    agent = agent if plan.clone.list_actions else Recalling(agent, after)
+    simulated = score(measure("simulated", agent, Simulator(real, world, plan.simulator), "Simulated success"))
     fidelity = evaluate_world(world, after)
     first, last = score(before), score(after)
     return {
