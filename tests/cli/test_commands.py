@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -181,3 +182,19 @@ def test_commands_take_an_endpoint_as_agent_and_as_world(cli, server):
     for line in (f"agent train household --init {server.url}", f"world train e.jsonl --model {server.url}"):
         code, _, complaint = cli(f"{line} --out run")
         assert code == 2 and "endpoint cannot be trained" in complaint
+
+
+def test_a_dry_run_says_that_it_passed_and_refuses_a_finished_folder(cli, start, tmp_path):
+    code, out, errors = cli(f"agent train household --init {start} --out new --dry-run")
+    assert (code, out) == (0, "") and "The checks passed" in errors and not (tmp_path / "new").exists()
+    assert "already holds" in cli(f"agent train household --init {start} --out {start} --dry-run")[2]
+
+
+def test_ctrl_c_is_not_lost_to_an_import_that_swallows_it(cli, tmp_path):
+    swallowing = "try:\n    signal.raise_signal(signal.SIGINT)\nexcept BaseException:\n    pass\n"
+    (tmp_path / "deaf.py").write_text(f"import signal, time\n{swallowing}def Env():\n    time.sleep(20)\n")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert cli("env tasks deaf:Env")[0] == 130
+    finally:
+        signal.signal(signal.SIGINT, before)

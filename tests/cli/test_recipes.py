@@ -22,7 +22,8 @@ _FEW = "--set tasks=1 --set agent.max_tokens=4 --max-steps 2"
 
 
 def commands(script, **variables):
-    """As the shell expands them."""
+    """As the shell expands them, with those variables in place of its own."""
+    script = re.sub(r"^AGENT=.*", "", script, flags=re.MULTILINE)
     shown = 'steerworld() { echo "$@"; }; torchrun() { echo "${@:5}"; }\n'
     return subprocess.check_output(["bash", "-c", shown + script], env=variables, text=True).splitlines()
 

@@ -212,6 +212,26 @@ def test_another_start_or_other_tasks_are_noticed_and_the_checkpoint_can_be_a_st
     assert len(rest) == 1
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("advised", [False, True], ids=["simulator", "wm-ppo"])
+def test_a_world_is_the_same_however_its_path_is_spelled(inputs, start, tmp_path, advised):
+    def go(path, decoding=None):
+        if advised:
+            how = sw.WmPpoSettings(iterations=2, tasks=1, warm_up=0)
+            return sw.train_agent(Cloning(), tmp_path, how, init=start, world=path)
+        env = sw.Simulator(Cloning(), sw.load_world(path, decoding), sw.SimulatorSettings(reward="replay"))
+        return sw.train_agent(env, tmp_path, sw.GrpoSettings(iterations=2, tasks=1, group=2, max_steps=3), init=start)
+
+    with signalled(), pytest.raises(KeyboardInterrupt):
+        go(inputs / "world")
+    if not advised:
+        with pytest.raises(sw.SteerworldError, match=r"\(decoding.method was 'unmask' and is now 'causal'\)"):
+            go(inputs / "world", sw.DecodeSettings(method="causal"))
+    with signalled(at=0) as rest:
+        assert go(f"{os.path.relpath(inputs)}/world/")["iterations"] == 2
+    assert len(rest) == 1
+
+
 def test_an_iteration_that_lost_episodes_as_it_was_stopped_is_not_kept(inputs, tmp_path):
     stop("grpo-lossy", inputs, tmp_path)
     assert not (tmp_path / "checkpoint").exists()

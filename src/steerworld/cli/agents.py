@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import steerworld as sw
 from steerworld.cli import options as o
-from steerworld.cli.output import report
+from steerworld.cli.output import report, report_dry
 from steerworld.core.errors import require, unknown
 
 agent_app = o.group("Clone, train, score and diagnose agents.")
@@ -48,8 +48,8 @@ def agent_clone(
         seed=seed,
     )
     settings = choices.apply(sw.CloneSettings())
-    if o.is_dry(dry_run, processes, files):
-        return report(sw.estimate_memory(settings, processes=processes), as_json)
+    if o.is_dry(dry_run, processes, out, overwrite, files):
+        return report_dry(sw.estimate_memory(settings, processes=processes), as_json)
     with sw.distributed(), sw.tracking(*track or ()):
         report(sw.clone_agent(files, out, settings, overwrite=overwrite), as_json)
 
@@ -129,10 +129,10 @@ def agent_train(
     require(iterations is None or "step_budget" not in choices, "step_budget replaces --iterations; give one of them.")
     refresh = choices.table("refresh", sw.RefreshSettings(), rounds=refresh_rounds, episodes=refresh_episodes)
     how = choices.agent(thinking, list_actions, restrict_actions)
-    if o.is_dry(dry_run, processes):
+    if o.is_dry(dry_run, processes, out, overwrite):
         source, settings = choices.without_world(env, inside), choices.apply(getattr(sw, _ALGORITHMS[algorithm])())
         (source if inside else o.steered(source, steer, mix)).task_ids(settings.split)
-        return report(sw.estimate_memory(settings, init=init, world=world, agent=how, processes=processes), as_json)
+        return report_dry(sw.estimate_memory(settings, init=init, world=world, agent=how, processes=processes), as_json)
     with sw.distributed(), sw.tracking(*track or ()):
         summary = sw.train_agent(
             o.steered(choices.environment(env, inside, examples, spec, customer), steer, mix),

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from steerworld.cli import agents, envs, logs, playing, runs, serving, worlds
+from steerworld.cli.interrupting import patient_interrupts
 from steerworld.cli.options import group
 from steerworld.cli.output import complain
 from steerworld.core.errors import Outage, SteerworldError
@@ -50,7 +51,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
     try:
-        app(prog_name="steerworld")
+        with patient_interrupts():
+            app(prog_name="steerworld")
     except SteerworldError as error:
         complain(f"Error: {error}")
         sys.exit(2)

@@ -98,11 +98,15 @@ def weighted(files: list[Path], weights: str | None) -> "list[steerworld.Source]
     return [steerworld.Source(file, number) for file, number in zip(files, numbers, strict=True)]
 
 
-def is_dry(dry_run: bool, processes: int, files: Sequence[Path] = ()) -> bool:
+def is_dry(dry_run: bool, processes: int, out: Path, overwrite: bool, files: Sequence[Path] = ()) -> bool:
     """A dry run reads each file as far as its first episode."""
     require(dry_run or processes == 1, "--processes is for --dry-run; start several with torchrun.")
-    for file in files if dry_run else ():
-        next(usable_episodes(file))
+    if dry_run:
+        from steerworld.training.folder import check_free  # It imports torch.
+
+        check_free(out, overwrite)
+        for file in files:
+            next(usable_episodes(file))
     return dry_run
 
 

@@ -118,6 +118,15 @@ def report(summary: dict[str, Json], as_json: bool) -> None:
             print_table(((name, _cell(value) or "(empty)") for name, value in entry.items()), f"{title} {number}")
 
 
+def report_dry(estimate: dict[str, Json], as_json: bool) -> None:
+    if as_json or estimate["gigabytes"]:
+        report(estimate, as_json)
+    note = "" if estimate["gigabytes"] else " No model of this run would go on a GPU."
+    if "caches_at_most" in estimate["gigabytes"]:
+        note = " The caches' figure is their worst case; fewer tasks or a smaller agent.context lower it."
+    complain(f"The checks passed, and nothing was trained.{note}")
+
+
 def report_import(summary: dict[str, Json]) -> None:
     for problem in summary["problems"][:_SHOWN]:
         complain("Skipped {file}, line {line}: {cause}".format(**problem))

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import steerworld as sw
 from steerworld.cli import options as o
 from steerworld.cli import trust
-from steerworld.cli.output import report
+from steerworld.cli.output import report, report_dry
 from steerworld.core.errors import require
 
 world_app = o.group("Train and score world models.")
@@ -55,8 +55,8 @@ def world_train(
         seed=seed,
     )
     sources, settings = o.weighted(files, weights), choices.apply(sw.WorldSettings())
-    if o.is_dry(dry_run, processes, files):
-        return report(sw.estimate_memory(settings, processes=processes), as_json)
+    if o.is_dry(dry_run, processes, out, overwrite, files):
+        return report_dry(sw.estimate_memory(settings, processes=processes), as_json)
     with sw.distributed(), sw.tracking(*track or ()):
         report(sw.train_world(sources, out, settings, spec=spec, overwrite=overwrite), as_json)
 

@@ -15,7 +15,8 @@ from torch import Tensor
 from torch import distributed as dist
 
 from steerworld.core.errors import SteerworldError
-from steerworld.core.launch import rank, size
+from steerworld.core.launch import rank as rank
+from steerworld.core.launch import size as size
 from steerworld.core.records import from_plain, to_plain
 from steerworld.core.types import Json
 

@@ -78,14 +78,19 @@ def play_tasks(
 
 def basis_of(env: Environment, task_ids: Sequence[str]) -> dict[str, Json]:
     """What must be as it was, for work in this environment to be resumed."""
-    world = env._world if isinstance(env, Simulator) else None
-    return {
+    basis: dict[str, Json] = {
         "environment": env.name,
         "tasks_digest": digest_of(list(task_ids)),
         "directives_digest": env._mix and digest_of(to_plain(env._mix.entries, defaults=False)),
         "simulator": env._describe() if isinstance(env, Simulator) else None,
-        "world_weights_digest": world._model.digest() if isinstance(world, WorldModel) else None,
     }
+    for role, one in (("world", env._world), ("customer", env._customer)) if isinstance(env, Simulator) else ():
+        if isinstance(one, WorldModel) and role in basis["simulator"]:
+            # A local model is known by its weights, since its path may be spelled in many ways.
+            basis["simulator"][role] = "a local model"
+            basis[f"{role}_weights_digest"] = one._model.digest()
+            basis["decoding" if role == "world" else "customer_decoding"] = to_plain(one._decoding)
+    return basis
 
 
 def collect(

@@ -24,7 +24,7 @@ from steerworld.core.types import Json
 from steerworld.data.sources import Sources
 from steerworld.models.compact import CompactSettings
 from steerworld.models.prompts import spec_parts
-from steerworld.models.store import new_model, require_apart
+from steerworld.models.store import new_model, require_apart, stored_in
 from steerworld.training import team
 from steerworld.training.folder import CRITIC, STATE, check_free
 from steerworld.training.run import Run
@@ -191,7 +191,7 @@ def train_agent(
     )
     basis = basis_of(source, ids) | {"algorithm": algorithm, "agent": inputs["agent"], "refresh": to_plain(refresh)}
     basis |= {"init": policy._model.backbone.source, "starting_weights_digest": init and policy._model.digest()}
-    basis |= {"start_world": world and str(world)}
+    basis |= {"start_world": world and str(Path(world).expanduser().resolve() if stored_in(world) else world)}
     begin = partial(Run, folder, "agent train", settings, basis=basis, overwrite=overwrite)
     if isinstance(settings, PpoSettings):
         inputs |= {"world": world and str(world), "algorithm": algorithm}
