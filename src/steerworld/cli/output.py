@@ -160,7 +160,7 @@ def report_demo(summary: dict[str, Json]) -> None:
         ("Real success after", rate("real_success_after")),
         ("Gain", f"{100 * gain:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"),
         ("Success in the simulator", f"{summary['simulated_success']:.1%}"),
-        ("World's exact match", f"{exact:.1%} ({distinct:.1%} of distinct steps)"),
+        ("World's exact match", "-" if exact is None else f"{exact:.1%} ({distinct:.1%} of distinct steps)"),
         ("Real steps used", _cell(summary["real_steps"])),
         ("Simulated steps in GRPO", _cell(summary["simulated_steps"])),
         ("Episodes rejected in GRPO", f"{summary['rejected_episodes']:.1%}"),

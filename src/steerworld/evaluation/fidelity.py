@@ -8,7 +8,7 @@ from steerworld.checks.ledger import StepKind
 from steerworld.checks.tools.binding import bound_episodes
 from steerworld.checks.tools.toolbox import Toolbox
 from steerworld.core.calls import SERVICES, TOOLS
-from steerworld.core.errors import require, unknown
+from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.files import PathLike
 from steerworld.core.protocols import World, require_role
 from steerworld.core.records import require_kind, to_plain
@@ -23,6 +23,10 @@ from steerworld.training.progress import tracked
 from steerworld.world.attempts import SimulatorSettings
 from steerworld.world.customers import as_customers
 from steerworld.world.rendering import Role
+
+
+class NoStepsError(SteerworldError):
+    """The episodes have no step that the world would answer."""
 
 
 def _shares(results: Sequence[Comparison]) -> dict[str, Json]:
@@ -74,7 +78,8 @@ def evaluate_world(
     steered = sum(bool(one.directives) for e in played for one in e.steps)
     steps = sum(one._observed and not is_customers(e.task, one.action.text) for e in played for one in e.steps)
     asked = list(tracked(compare(world, played), "Scoring the world", steps - steered))
-    require(bool(asked), "These episodes hold no unsteered observations; collect some with `steerworld collect`.")
+    if not asked:
+        raise NoStepsError("These episodes hold no unsteered observations; collect some with `steerworld collect`.")
     results = [result for result in asked if not result.error]
     require(bool(results), f"No step could be scored ({asked[0].error}); mend that first.")
     kinds = {kind: [result for result in results if result.kind == kind] for kind in get_args(StepKind)}

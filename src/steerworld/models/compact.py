@@ -92,7 +92,8 @@ class _Layer(nn.Module):
         if last:
             x, q = x[batch.outputs], q[batch.outputs]
         x = x + self.out(batch.attend(q, k, v.squeeze(1), _SCALE, outputs_only=last).flatten(1))
-        return x + feed_forward(_norm(x), self.up.weight, self.down.weight)
+        result: Tensor = x + feed_forward(_norm(x), self.up.weight, self.down.weight)
+        return result
 
 
 class Compact(Backbone):

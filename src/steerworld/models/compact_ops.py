@@ -64,5 +64,5 @@ def feed_forward(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
     if not torch.is_grad_enabled():
         hidden = F.linear(x, up).relu_()
         return F.linear(hidden.mul_(hidden), down)
-    result: Tensor = _FeedForward.apply(x, up, down)
+    result: Tensor = _FeedForward.apply(x, up, down)  # type: ignore[no-untyped-call]
     return result

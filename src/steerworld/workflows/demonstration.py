@@ -22,7 +22,7 @@ from steerworld.core.records import check_types, require_range
 from steerworld.core.seeds import keyed_random
 from steerworld.core.types import Episode, Json
 from steerworld.data.episodes import write_episodes
-from steerworld.evaluation.fidelity import evaluate_world
+from steerworld.evaluation.fidelity import NoStepsError, evaluate_world
 from steerworld.evaluation.intervals import change_interval
 from steerworld.evaluation.recalling import Recalling
 from steerworld.evaluation.report.page import report
@@ -223,7 +223,10 @@ def _flow(
     after = measure("after", agent, real, "Real success, after")
     agent = agent if plan.clone.list_actions else Recalling(agent, after)
     simulated = score(measure("simulated", agent, Simulator(real, world, plan.simulator), "Simulated success"))
-    fidelity = evaluate_world(world, after)
+    try:
+        fidelity = evaluate_world(world, after)
+    except NoStepsError:  # A poor agent may make no valid call.
+        fidelity = dict.fromkeys(("exact_match", "exact_match_distinct"))
     first, last = score(before), score(after)
     return {
         "environment": real.name,

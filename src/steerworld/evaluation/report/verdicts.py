@@ -38,7 +38,8 @@ def _demo(run: Stored, found: dict[str, float]) -> Verdict:
         "episodes rejected": found["rejected_episodes"],
     }
     headline = f"Real success {verb} from {before:.1%} to {after:.1%}."
-    return Verdict(run.name, tone, headline, notes, [(name, f"{value:.1%}") for name, value in figures.items()])
+    shown = [(name, f"{value:.1%}") for name, value in figures.items() if value is not None]
+    return Verdict(run.name, tone, headline, notes, shown)
 
 
 def _reinforced(run: Stored) -> Verdict:
