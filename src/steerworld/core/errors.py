@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+# What an engine may raise that is no answer to the agent's call.
+MACHINE_FAULTS = (MemoryError, OSError, ImportError)
+
 
 class SteerworldError(Exception):
     """A mistake that the user can put right. The message names the cause and the remedy."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from steerworld.checks.services.ledger import FAILED
 from steerworld.core.calls import read_call
-from steerworld.core.errors import SteerworldError, require
+from steerworld.core.errors import MACHINE_FAULTS, SteerworldError, require
 from steerworld.core.protocols import Environment
 from steerworld.core.types import Feedback, Outcome, Task
 from steerworld.data.spec.schemas import refusal_of
@@ -52,7 +52,9 @@ class Engine(Environment):
         try:
             given = {key: value for key, value in (arguments or {}).items() if key in known}
             return json.dumps(world.requester.request(*name.split("__", 1), **given))
-        except Exception as error:  # noqa: BLE001 - the engine raises a bare Exception for each refusal
+        except MACHINE_FAULTS:
+            raise
+        except Exception as error:  # noqa: BLE001 - a refusal is a bare Exception; odd arguments raise other kinds
             return f"{FAILED} {error}"
 
     def step(self, sessions: Sequence[Any], actions: Sequence[str]) -> list[Feedback]:

@@ -6,6 +6,7 @@ import inspect
 import json
 from typing import Any
 
+from steerworld.core.errors import MACHINE_FAULTS
 from steerworld.core.types import Json
 
 _READS = [
@@ -103,7 +104,9 @@ class Backends:
                 return json.dumps(result) if type(result) is dict else str(result)
             except (TypeError, ValueError):
                 return str(result)
-        except Exception as error:  # noqa: BLE001 - whatever a back end raises is its answer
+        except MACHINE_FAULTS:
+            raise
+        except Exception as error:  # noqa: BLE001 - whatever else a back end raises is its answer
             return f"Error during execution: {error}"
 
     def state(self) -> Json:
