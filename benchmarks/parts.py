@@ -17,6 +17,7 @@ SMALL = {"steps": 2, "batch_tokens": 256, "compact": {"layers": 1, "width": 16, 
 """How a tiny run changes the settings of a clone or a world."""
 SMALL_WORLD = SMALL | {"max_tokens": 8}
 SMALL_GRPO = {"iterations": 1, "tasks": 2, "group": 2, "max_steps": 2}
+SMALL_EXPERT_ITERATION = {"iterations": 3, "tasks": 2, "tries": 2, "steps": 1, "max_steps": 2}
 SMALL_DEMO = {"demonstrations": 4, "policy_episodes": 2, "near_miss_episodes": 4, "noisy_episodes": 2}
 SMALL_DEMO |= {"clone": SMALL, "world": SMALL_WORLD, "grpo": SMALL_GRPO, "evaluation": {"max_steps": 2}}
 

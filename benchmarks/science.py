@@ -1,154 +1,159 @@
-"""Learning in ScienceWorld's four find tasks: a world, GRPO inside it, and PPO against WM-PPO.
+"""Learning in eight of ScienceWorld's tasks: a converged clone, a world, and both algorithms inside it.
 
     python benchmarks/science.py OUT [PART...] [--tiny]
 
-One seed. The learning settings are those that were tuned on ALFWorld. Only the length of the warm start is chosen here,
-on training variations that nothing learns from.
+One seed, with the learning settings that were tuned in the houses. Each agent is scored on test variations, and on
+training variations that nothing learns from. `obstacles` counts what the gold paths ask of an agent that it cannot see.
 """
 
 import json
-import time
+import re
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 
 import steerworld as sw
+from steerworld.core.files import write_json
 from steerworld.core.seeds import keyed_random
-from steerworld.core.serialisation import updated
+from steerworld.core.serialisation import from_plain, to_plain, updated
 from steerworld.evaluation.intervals import change_interval
 from steerworld.evaluation.success import play_once, score
 from steerworld.workflows.collect import play_tasks
 
-from parts import SMALL, SMALL_GRPO, SMALL_WORLD, TINY, Parts
+from parts import SMALL, SMALL_EXPERT_ITERATION, SMALL_GRPO, SMALL_WORLD, TINY, Parts
 
-TASKS = ("find-living-thing", "find-non-living-thing", "find-plant", "find-animal")
-STEPS, BUDGET = 20, 8_000
-STARTS, WEAK = (120, 200, 320), 0.25
-"""The shortest warm start that wins this share of the tuning tasks is taken."""
-PLAY = {"policy": 240, "near-miss": 280, "noisy": 120}
-WORLD = sw.WorldSettings(objective="autoregressive", history=0, steps=1100, max_tokens=384)
-GRPO = replace(sw.DemoSettings().grpo, iterations=50, max_steps=STEPS, revisit=0.3)
-SHARED = {
-    **{
-        "step_budget": BUDGET,
-        "max_steps": STEPS,
-        "discount": 0.95,
-        "warm_up": 0,
-        "critic_warm_up": 3,
-        "minibatch": 160,
-    },
-    **{"learning_rate": 1.2e-3, "critic_learning_rate": 5e-4, "gae_lambda": 0.5, "negative_weight": 0.05},
-    "mean_over": "actions",
-}
-ARMS = {
-    "ppo": sw.PpoSettings(tasks=24, **SHARED),
-    "wm-ppo": sw.WmPpoSettings(tasks=16, branches=1, balanced_advice=False, min_margin=0.1, **SHARED),
-}
-TRAIN, TUNE, TEST, HELD_OUT = 280, 40, 150, 60
+TASKS = ("find-living-thing", "find-non-living-thing", "find-plant", "find-animal", "test-conductivity")
+TASKS += ("lifespan-longest-lived", "lifespan-shortest-lived", "lifespan-longest-lived-then-shortest-lived")
+TRAIN, TUNE, TEST = 50, 8, 16
+"""Variations of each task."""
+DEMONSTRATIONS, STEPS, STARTS = 104, 40, (300, 600)
+PLAY = {"near-miss": 130, "noisy": 130}
 CLONE = sw.CloneSettings(show_tools=False)
-AGENT_WORLD = sw.WorldSettings(objective="autoregressive", view="agent", steps=200, max_tokens=384)
+WORLD = sw.WorldSettings(objective="autoregressive", history=0, show_spec=False, steps=1000, max_tokens=384)
+SIMULATOR = sw.SimulatorSettings(resamples=2)
+ARMS = {
+    "expert-iteration": sw.ExpertIterationSettings(iterations=6, tasks=200, tries=6),
+    "grpo": sw.GrpoSettings(iterations=60, tasks=12, group=4, max_steps=25),
+}
 if TINY:
-    TRAIN, TUNE, TEST, HELD_OUT, STEPS, STARTS, PLAY = 2, 1, 1, 1, 2, (2,), dict.fromkeys(PLAY, 1)
-    CLONE, GRPO = updated(CLONE, SMALL | {"successes_only": False}), updated(GRPO, SMALL_GRPO)
-    WORLD, AGENT_WORLD = updated(WORLD, SMALL_WORLD), updated(AGENT_WORLD, SMALL_WORLD)
-    ARMS = {name: replace(arm, step_budget=4, tasks=1, max_steps=2, critic_warm_up=1) for name, arm in ARMS.items()}
+    TASKS, TRAIN, TUNE, TEST, DEMONSTRATIONS, STEPS, STARTS = TASKS[:1], 2, 1, 1, 2, 2, (2,)
+    PLAY, CLONE = dict.fromkeys(PLAY, 1), updated(CLONE, SMALL | {"successes_only": False})
+    WORLD, small = updated(WORLD, SMALL_WORLD), (SMALL_EXPERT_ITERATION, SMALL_GRPO)
+    ARMS = {name: updated(arm, changes) for (name, arm), changes in zip(ARMS.items(), small, strict=True)}
+
+
+def words(text):
+    return set(re.findall(r"[a-z]+", text.lower()))
+
+
+def by_task(episodes):
+    kinds = sorted({episode.task.kind for episode in episodes})
+    shares = {kind: score([one for one in episodes if one.task.kind == kind])["success"] for kind in kinds}
+    return {key: score(episodes)[key] for key in ("success", "interval")} | {"by_task": shares}
 
 
 class Study(Parts):
     def __init__(self):
         super().__init__(__doc__)
         self.real = sw.make_env("scienceworld", tasks=TASKS, simplifications="easy", workers=1)
-        rng = keyed_random("science")
-        train = rng.sample(self.real.task_ids("train"), TRAIN + TUNE)
-        self.train, self.tune, self.test = train[:TRAIN], train[TRAIN:], rng.sample(self.real.task_ids("test"), TEST)
+        self.real.task = cache(partial(self.kept_task, self.real.task))
+        self.train, self.scored_on = [], {"tune": [], "test": []}
+        for task in TASKS:
+            rng, ids = keyed_random("science", task), self.real.task_ids
+            train, test = ([one for one in ids(split) if one.startswith(f"{task}/")] for split in ("train", "test"))
+            train = rng.sample(train, TRAIN + TUNE)
+            self.train += train[:TRAIN]
+            self.scored_on["tune"] += train[TRAIN:]
+            self.scored_on["test"] += rng.sample(test, TEST)
         self.parts = {"demonstrations": self.demonstrations, "start": self.start, "before": self.before}
         self.parts |= {name: partial(self.play, name) for name in PLAY}
-        self.parts |= {"held-out": self.held_out, "audit": self.audit, "world": self.world, "fidelity": self.fidelity}
-        self.parts |= {"grpo": self.grpo, "agent-world": self.agent_world}
-        self.parts |= {name: partial(self.ppo, name) for name in ARMS}
+        self.parts |= {"world": self.world, "fidelity": self.fidelity, "obstacles": self.obstacles}
+        self.parts |= {name: partial(self.arm, name) for name in ARMS}
+
+    def kept_task(self, load, task_id):
+        """The engine takes a third of a second to load a task, so they are kept on disk."""
+        file = self.out / "tasks" / f"{task_id}.json"
+        if not file.exists():
+            write_json(file, to_plain(load(task_id)))
+        return from_plain(sw.Task, json.loads(file.read_text()))
 
     def file(self, part):
         self.result(part)
         return self.out / f"{part}.jsonl.gz"
 
-    def collect(self, folder, ids, plans):
-        episodes = [
-            e for plan, agent in plans for e in play_tasks(self.real, ids, replace(plan, max_steps=STEPS), agent)
-        ]
+    def collect(self, folder, plan, agent=None):
+        episodes = list(play_tasks(self.real, self.train, plan, agent))
         sw.write_episodes(folder.with_suffix(".jsonl.gz"), episodes, overwrite=True)
         return score(episodes)
 
-    def scored(self, agent, ids, env=None):
-        return play_once(sw.load_agent(agent), env or self.real, ids, sw.EvalSettings(max_steps=STEPS), "Scoring")
+    def played(self, agent, split, env=None):
+        actor = agent if isinstance(agent, sw.Actor) else sw.load_agent(agent)
+        return play_once(actor, env or self.real, self.scored_on[split], sw.EvalSettings(max_steps=STEPS), "Scoring")
 
     def demonstrations(self, folder):
-        return self.collect(folder, self.train, [(sw.CollectSettings(episodes=len(self.train)), None)])
+        return self.collect(folder, sw.CollectSettings(episodes=DEMONSTRATIONS, max_steps=2 * STEPS))
 
     def start(self, folder):
+        """The clone is that of the length which does best on the tuning variations."""
         tried = {}
         for steps in STARTS:
-            settings = replace(CLONE, steps=steps)
-            sw.clone_agent(self.file("demonstrations"), folder, settings, overwrite=True)
-            tried[steps] = score(self.scored(folder, self.tune))["success"]
-            if tried[steps] >= WEAK:
-                break
+            sw.clone_agent(self.file("demonstrations"), folder / str(steps), replace(CLONE, steps=steps), overwrite=True)
+            tried[steps] = by_task(self.played(folder / str(steps), "tune"))
         return tried
 
     def agent(self):
-        self.result("start")
-        return self.out / "start"
+        tried = self.result("start")
+        return self.out / "start" / max(tried, key=lambda steps: tried[steps]["success"])
 
     def before(self, folder):
-        episodes = self.scored(self.agent(), self.test)
+        episodes = self.played(self.agent(), "test")
         sw.write_episodes(folder.with_suffix(".jsonl.gz"), episodes, overwrite=True)
-        return score(episodes)
+        return by_task(episodes)
 
     def play(self, actor, folder):
-        agent = sw.load_agent(self.agent(), temperature=1.0) if actor == "policy" else None
-        return self.collect(folder, self.train, [(sw.CollectSettings(actor=actor, episodes=PLAY[actor]), agent)])
-
-    def held_out(self, folder):
-        return self.collect(folder, self.test, [(sw.CollectSettings(actor="near-miss", episodes=HELD_OUT), None)])
-
-    def audit(self, _):
-        found = sw.audit([self.file(part) for part in ("held-out", "before")])
-        return {key: found[key] for key in ("episodes", "steps", "violations", "chances", "goals")}
-
-    def data(self):
-        return [self.file(part) for part in ("demonstrations", *PLAY)]
+        plan = sw.CollectSettings(actor=actor, episodes=PLAY[actor], noise=0.3, max_steps=min(STEPS, 25))
+        return self.collect(folder, plan, sw.load_agent(self.agent(), temperature=1.0))
 
     def world(self, folder):
-        return sw.train_world(self.data(), folder, WORLD, overwrite=True)
+        return sw.train_world([self.file(part) for part in ("demonstrations", *PLAY)], folder, WORLD, overwrite=True)
 
     def fidelity(self, _):
         self.result("world")
-        world = sw.load_world(self.out / "world")
-        return {part: sw.evaluate_world(world, self.file(part), mistakes=40) for part in ("held-out", "before")}
+        return sw.evaluate_world(sw.load_world(self.out / "world"), self.file("before"), mistakes=20)
 
-    def after(self, folder, summary, began):
-        seconds, episodes = time.perf_counter() - began, self.scored(folder, self.test)
-        gain = change_interval(list(sw.read_episodes(self.file("before"))), episodes)
-        return {"after": score(episodes), "gain_interval": gain, "training": summary, "seconds": seconds}
+    def obstacles(self, _):
+        """By task, the share of test gold paths that focus on a thing not yet shown, and on one that no demonstration names."""
+        shown = sw.read_episodes(self.file("demonstrations"))
+        known = words(" ".join(step.action.text for episode in shown for step in episode.steps))
+        found = {}
+        for episode in self.played(self.real.expert(), "test"):
+            seen, blind, new = words(f"{episode.task.spec.task} {episode.task.opening}"), False, False
+            for step in episode.steps:
+                if step.action.text.startswith("focus on"):
+                    name = words(step.action.text) - {"focus", "on", "in", "inventory", "baby", "egg", "adult"}
+                    blind, new = blind or not name <= seen, new or not name <= known
+                seen |= words(step.observation)
+            found.setdefault(episode.task.kind, []).append((blind, new))
+        return {
+            task: {"not_shown": sum(b for b, _ in rows) / len(rows), "new": sum(n for _, n in rows) / len(rows)}
+            for task, rows in found.items()
+        }
 
-    def grpo(self, folder):
+    def arm(self, name, folder):
         self.result("world")
-        simulator, began = sw.Simulator(self.real, sw.load_world(self.out / "world")), time.perf_counter()
-        summary = sw.train_agent(simulator, folder, GRPO, init=self.agent(), task_ids=self.train, overwrite=True)
-        result, simulated = self.after(folder, summary, began), self.scored(folder, self.test, simulator)
-        return result | {"simulated": score(simulated), "replayed": sw.replay(simulated, self.real)}
-
-    def agent_world(self, folder):
-        """WM-PPO's world starts from the demonstrations, which the warm start has seen too."""
-        return sw.train_world(self.file("demonstrations"), folder, AGENT_WORLD, overwrite=True)
-
-    def ppo(self, name, folder):
-        world = self.result("agent-world") and self.out / "agent-world" if name == "wm-ppo" else None
-        init, began = self.agent(), time.perf_counter()
-        summary = sw.train_agent(
-            self.real, folder, ARMS[name], init=init, task_ids=self.train, world=world, overwrite=True
-        )
-        return self.after(folder, summary, began)
+        simulator = sw.Simulator(self.real, sw.load_world(self.out / "world"), SIMULATOR)
+        if not (folder / "summary.json").exists():
+            sw.train_agent(simulator, folder, ARMS[name], init=self.agent(), task_ids=self.train)
+        episodes = self.played(folder, "test")
+        sw.write_episodes(folder / "test.jsonl.gz", episodes, overwrite=True)
+        return {
+            "test": by_task(episodes),
+            "gain_interval": change_interval(list(sw.read_episodes(self.file("before"))), episodes),
+            "tune": by_task(self.played(folder, "tune")),
+            "simulated_tune": score(self.played(folder, "tune", simulator)),
+            "training": json.loads((folder / "summary.json").read_text()),
+        }
 
 
 if __name__ == "__main__":

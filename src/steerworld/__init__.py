@@ -36,6 +36,7 @@ _EXPORTS = {
     "interop.trl": "TrlEnv",
     "models.compact.backbone": "CompactSettings",
     "models.remote.settings": "EndpointSettings",
+    "rl.expert_iteration": "ExpertIterationSettings",
     "rl.grpo": "GrpoSettings",
     "rl.lookahead": "LookaheadSettings",
     "rl.online_world": "OnlineWorldSettings",

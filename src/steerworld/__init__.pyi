@@ -48,6 +48,7 @@ from steerworld.interop.server.settings import ServeSettings as ServeSettings
 from steerworld.interop.trl import TrlEnv as TrlEnv
 from steerworld.models.compact.backbone import CompactSettings as CompactSettings
 from steerworld.models.remote.settings import EndpointSettings as EndpointSettings
+from steerworld.rl.expert_iteration import ExpertIterationSettings as ExpertIterationSettings
 from steerworld.rl.grpo import GrpoSettings as GrpoSettings
 from steerworld.rl.lookahead import LookaheadSettings as LookaheadSettings
 from steerworld.rl.online_world import OnlineWorldSettings as OnlineWorldSettings

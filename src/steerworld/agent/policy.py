@@ -56,8 +56,10 @@ class Policy(Actor):
 
     def _options(self, spec: Spec, actions: Sequence[str] | None) -> dict[Tokens, str]:
         """Return the valid actions, keyed by their tokens, if decoding is restricted to them."""
-        offered = actions if self.config.restrict_actions else None
-        return {self._script.answer(spec, Action(text=text)): text for text in offered or ()}
+        return self._by_tokens(spec, actions or ()) if self.config.restrict_actions else {}
+
+    def _by_tokens(self, spec: Spec, actions: Sequence[str]) -> dict[Tokens, str]:
+        return {self._script.answer(spec, Action(text=text)): text for text in actions}
 
     def allowed(self, spec: Spec, action: Action, actions: Sequence[str] | None) -> list[Allowed]:
         """Return, for each token of the action, the tokens that it was sampled among."""
@@ -68,26 +70,41 @@ class Policy(Actor):
         """Return the view with a fork of its episode's current caches, to resume from later."""
         return replace(view, key=self._caches.fork(view.key))
 
-    def sample(self, views: Sequence[View], stream: str, numbers: Sequence[int]) -> list[list[Action]]:
+    def sample(
+        self, views: Sequence[View], stream: str, numbers: Sequence[int], temperature: float | None = None
+    ) -> list[list[Action]]:
         """Sample an action for each view and each of `numbers`, from a random stream that `act` does not use."""
         size, samples = max(1, _SAMPLED_ROWS // len(numbers)), []
         for first in range(0, len(views), size):
             batch = views[first : first + size]
-            samples += self._generate(batch, [[derive_seed(view.seed, stream, n) for n in numbers] for view in batch])
+            seeds = [[derive_seed(view.seed, stream, n) for n in numbers] for view in batch]
+            samples += self._generate(batch, seeds, temperature or self.temperature)
         return samples
 
-    def act(self, views: Sequence[View]) -> list[Action]:
-        return [action for [action] in self._generate(views, [[view.seed] for view in views])]
+    def choose(self, views: Sequence[View], options: Sequence[Sequence[str]]) -> list[Action]:
+        """Sample each view's action among its options, a token at a time."""
+        offers = [self._by_tokens(view.spec, some) for view, some in zip(views, options, strict=True)]
+        seeds = [[view.seed] for view in views]
+        return [action for [action] in self._generate(views, seeds, self.temperature, offers)] if views else []
 
-    def _generate(self, views: Sequence[View], seeds: Sequence[Sequence[int]]) -> list[list[Action]]:
-        """Generate an action for each seed of each view."""
+    def act(self, views: Sequence[View]) -> list[Action]:
+        return [action for [action] in self._generate(views, [[view.seed] for view in views], self.temperature)]
+
+    def _generate(
+        self,
+        views: Sequence[View],
+        seeds: Sequence[Sequence[int]],
+        temperature: float,
+        offers: Sequence[dict[Tokens, str]] = (),
+    ) -> list[list[Action]]:
+        """Generate an action for each seed of each view. `offers` are options in place of the valid actions."""
         if self.uses_actions:
             warn_if_unlisted(views)
         prompts = [self._script.prompt(_for_agent(view)) for view in views]
         caches = self._caches.prepare([view.key for view in views], prompts)
-        offers = [self._options(view.spec, view.actions) for view in views]
+        offers = offers or [self._options(view.spec, view.actions) for view in views]
         groups = [
-            [self._row(prompt, cache, list(options), seed) for seed in view_seeds]
+            [self._row(prompt, cache, list(options), seed, temperature) for seed in view_seeds]
             for prompt, cache, options, view_seeds in zip(prompts, caches, offers, seeds, strict=True)
         ]
         generate(self.model.backbone, [row for rows in groups for row in rows], self.model.tokenizer.stops)
@@ -97,12 +114,12 @@ class Policy(Actor):
             actions.append([self._to_action(view.spec, row, options) for row in rows])
         return actions
 
-    def _row(self, prompt: Tokens, cache: Cache, options: list[Tokens], seed: int) -> Generation:
+    def _row(self, prompt: Tokens, cache: Cache, options: list[Tokens], seed: int, temperature: float) -> Generation:
         return Generation(
             cache=cache,
             pending=prompt[len(cache.tokens) :],
             limit=max(map(len, options), default=self.config.max_tokens),
-            temperature=self.temperature,
+            temperature=temperature,
             rng=random.Random(seed),
             options=options or None,
         )

@@ -61,6 +61,8 @@ class RunningEpisode:
 
 
 Decide = Callable[[list[RunningEpisode]], list[Action]]
+GivesUp = Callable[[RunningEpisode], bool]
+"""Whether to end an episode, as at the step limit, with the step that it is taking. That is not yet among its steps."""
 
 
 def shuffled_forever(task_ids: Sequence[str], seed: int) -> Iterator[str]:
@@ -91,7 +93,14 @@ def run_episodes(
 
 
 def play_out(
-    env: Environment, decide: Decide, runs: Iterable[RunningEpisode], *, name: str, max_steps: int, batch: int
+    env: Environment,
+    decide: Decide,
+    runs: Iterable[RunningEpisode],
+    *,
+    name: str,
+    max_steps: int,
+    batch: int,
+    gives_up: GivesUp | None = None,
 ) -> Iterator[Episode]:
     """Play episodes like `run_episodes`, for a caller that needs the sessions or whose episodes have already begun."""
     require(max_steps > 0 and batch > 0, "max_steps and batch must be at least 1; raise them.")
@@ -106,7 +115,7 @@ def play_out(
             live += start(env, [run for run in fresh if not run.begun])
             if not started:
                 return
-            advance(env, decide, live, max_steps)
+            advance(env, decide, live, max_steps, gives_up)
             ended, live = [run for run in live if run.outcome], [run for run in live if not run.outcome]
             env.release([run.session for run in ended])
             for run in ended:
@@ -148,7 +157,9 @@ def start(env: Environment, runs: list[RunningEpisode]) -> list[RunningEpisode]:
     return runs
 
 
-def advance(env: Environment, decide: Decide, live: list[RunningEpisode], max_steps: int) -> None:
+def advance(
+    env: Environment, decide: Decide, live: list[RunningEpisode], max_steps: int, gives_up: GivesUp | None = None
+) -> None:
     """Take one step in each unfinished episode. An outage marks the episodes that it affects as errored."""
     runs = [run for run in live if not run.outcome]
     if not runs:
@@ -161,7 +172,11 @@ def advance(env: Environment, decide: Decide, live: list[RunningEpisode], max_st
         runs, actions = [run for run in runs if not run.outcome], [action for action in actions if not action.error]
         feedbacks = env.step([run.session for run in runs], [action.text for action in actions]) if runs else []
         answers = dict(zip(runs, checked_steps(feedbacks, len(runs), env), strict=True))
-        if at_limit := [run for run in runs if answers[run].outcome is None and len(run.steps) + 1 >= max_steps]:
+        if at_limit := [
+            run
+            for run, answer in answers.items()
+            if answer.outcome is None and (len(run.steps) + 1 >= max_steps or (gives_up and gives_up(run)))
+        ]:
             ends = truncate(env, [run.session for run in at_limit], [answers[run] for run in at_limit])
             answers.update(zip(at_limit, ends, strict=True))
     except Outage as outage:

@@ -32,11 +32,12 @@ class _PerturbedActor(Actor):
         for view, planned in zip(views, self._guide.act(views), strict=True):
             rng = keyed_random(self.name, view.seed)
             perturbed = rng.random() < self._rate and not planned.error
-            actions.append(Action(text=self._perturb(view, planned.text, rng)) if perturbed else planned)
+            actions.append(Action(text=self.perturb(view, planned.text, rng)) if perturbed else planned)
         return actions
 
+    @classmethod
     @abstractmethod
-    def _perturb(self, view: View, planned: str, rng: random.Random) -> str:
+    def perturb(cls, view: View, planned: str, rng: random.Random) -> str:
         """Return the action to take in place of the planned one."""
 
 
@@ -53,7 +54,8 @@ class NoisyActor(_PerturbedActor):
 
     name = "noisy"
 
-    def _perturb(self, view: View, planned: str, rng: random.Random) -> str:
+    @classmethod
+    def perturb(cls, view: View, planned: str, rng: random.Random) -> str:
         if has_calls(view) and not view.actions:
             return any_call(view, planned, rng)
         return any_command(view, planned, rng) if has_forms(view) else _any_valid(view, planned, rng)
@@ -64,7 +66,8 @@ class NearMissActor(_PerturbedActor):
 
     name = "near-miss"
 
-    def _perturb(self, view: View, planned: str, rng: random.Random) -> str:
+    @classmethod
+    def perturb(cls, view: View, planned: str, rng: random.Random) -> str:
         if has_calls(view):
             return mistaken_call(view, planned, rng)
         if has_forms(view):
@@ -72,7 +75,7 @@ class NearMissActor(_PerturbedActor):
         valid = _any_valid(view, planned, rng)
         action = rng.choice((planned, planned, valid))
         mistake = rng.choices(("number", "thing", "verb", "moment", "grab", "word", "none"), (3, 3, 3, 3, 4, 1, 3))[0]
-        names, recent = _NAME.findall(action), self._recent_names(view, rng)
+        names, recent = _NAME.findall(action), cls._recent_names(view, rng)
         if mistake == "number" and names:
             name = rng.choice(names)
             word, number = name.split()
@@ -101,6 +104,11 @@ class NearMissActor(_PerturbedActor):
         """Return the numbered names, such as `shelf 2`, in a random number of the latest observations."""
         texts = [view.opening, *(step.observation for step in view.steps)]
         return _NAME.findall(" ".join(texts[-rng.choice((1, 2, 4, len(texts))) :])) or _NAME.findall(view.opening)
+
+
+def strays(view: View, planned: str, count: int, rng: random.Random) -> list[str]:
+    """Return actions that could be taken in place of the planned one, by turns a near miss and a random action."""
+    return [(NearMissActor, NoisyActor)[number % 2].perturb(view, planned, rng) for number in range(count)]
 
 
 class SolutionActor(Actor):

@@ -8,16 +8,19 @@ Departures from the original (Shao et al., 2024):
 - A rejected episode counts as a failure. If it were dropped, the agent would learn to go where the world is wrong.
 """
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from steerworld.agent.imitation import Imitation, Lesson, VarietySettings
 from steerworld.agent.load import dialect_monitor
 from steerworld.agent.policy import Policy
 from steerworld.agent.rollout import MAX_STEPS, run_episodes
@@ -29,27 +32,34 @@ from steerworld.core.seeds import derive_seed, keyed_random
 from steerworld.core.serialisation import require_range
 from steerworld.core.types import Episode, Json
 from steerworld.models.backbone import Backbone
+from steerworld.models.compact.backbone import Compact
 from steerworld.models.generation import Allowed, chosen_logprobs
 from steerworld.models.packing import Packing, passes
 from steerworld.models.uses import LoraSettings
 from steerworld.models.windows import Tokens, split_by_answer
+from steerworld.rl.advantages import group_advantages, step_advantages
 from steerworld.rl.curriculum import Curriculum
+from steerworld.rl.held_out import BestWeights, split_off
 from steerworld.rl.rejection import RejectionMonitor
+from steerworld.rl.waste import Waste, wasted_steps
 from steerworld.steering.steerable import plan_task
 from steerworld.training import distributed
+from steerworld.training.averaging import WeightAverage
 from steerworld.training.gradients import accumulate
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
 from steerworld.training.run import Run
 from steerworld.training.state import State, Trainer, restore_all, states_of
 
-_PASS_TOKENS = 3072
+_PASS_TOKENS, _IMITATED_TOKENS = 3072, 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class GrpoSettings(LoraSettings):
     """The settings of GRPO, which compares the rewards within a group of rollouts of each task."""
 
+    steady: bool | None = None
+    """Give the settings that are at their defaults the values of `STEADY`. By default, only for a compact agent."""
     iterations: int = 60
     tasks: int = 8
     group: int = 8
@@ -62,9 +72,21 @@ class GrpoSettings(LoraSettings):
     negative_weight: float = 1.0
     """Scales the advantages that are below zero."""
     discount: float = 1.0
-    """An episode's reward is multiplied by this for each step, so that below 1 a quick win beats a slow one."""
+    """A positive reward is multiplied by this for each step, so that below 1 a quick win beats a slow one."""
     revisit: float = 0.0
     """The share of each iteration's tasks to take from those whose rewards varied when they were last played."""
+    step_weight: float = 0.0
+    """The weight of each step's advantage among the steps of its group that were taken in the same state."""
+    waste_penalty: float = 0.0
+    """What a refused step loses in advantage, and so does a repeated one in an episode that is not won."""
+    imitation: float = 0.0
+    """The weight in the loss of imitating the demonstrations."""
+    average: float = 0.0
+    """End with the moving average of the weights, over about this share of the run. With 0, end with the last."""
+    optimiser: Literal["muon", "adam"] = "muon"
+    """What trains a compact model's matrices. All other weights are trained by AdamW."""
+    keep_best: int = 0
+    """Hold out this many tasks, and end with the weights that won the most of them."""
     max_steps: int = MAX_STEPS
     split: str = "train"
     seed: int = 0
@@ -74,9 +96,31 @@ class GrpoSettings(LoraSettings):
         require_range(self, 1, "iterations", "tasks", "minibatches", "max_steps")
         require_range(self, 2, "group")
         require_range(self, 0, "learning_rate", "temperature", "clip", strict=True)
-        require_range(self, 0, "kl")
-        require_range(self, 0, "negative_weight", "revisit", most=1)
+        require_range(self, 0, "kl", "step_weight", "waste_penalty", "imitation", "keep_best")
+        require_range(self, 0, "negative_weight", "revisit", "average", most=1)
         require_range(self, 0, "discount", most=1, strict=True)
+
+
+STEADY: dict[str, Json] = {
+    "minibatches": 4,
+    "temperature": 1.3,
+    "negative_weight": 0.3,
+    "discount": 0.95,
+    "step_weight": 1.0,
+    "waste_penalty": 0.3,
+    "imitation": 0.3,
+    "average": 0.2,
+}
+"""The values with which GRPO's result depends little on its seed."""
+
+
+def steadied(settings: GrpoSettings, backbone: Backbone) -> GrpoSettings:
+    """Return the settings with which this backbone is trained."""
+    if not (isinstance(backbone, Compact) if settings.steady is None else settings.steady):
+        return replace(settings, steady=False)
+    usual = GrpoSettings()
+    changes = {name: value for name, value in STEADY.items() if getattr(settings, name) == getattr(usual, name)}
+    return replace(settings, steady=True, **changes)
 
 
 class Row(NamedTuple):
@@ -85,7 +129,8 @@ class Row(NamedTuple):
     turns: list[tuple[Tokens, int]]
     """For each action in the window, the tokens up to its end, and the action's length."""
     sampled_logprobs: list[float]
-    advantage: float
+    advantages: list[float]
+    """The advantage of each action."""
     weight: float
     """The weight of each token, such that all the action tokens of an episode sum to 1."""
     allowed: Sequence[Allowed] = ()
@@ -96,13 +141,9 @@ class Row(NamedTuple):
     def tokens(self) -> list[int]:
         return [token for whole, length in self.turns for token in whole[-length:]]
 
-
-def group_advantages(rewards: Sequence[float]) -> list[float]:
-    """Return each reward's distance from the group's mean, in standard deviations."""
-    if len(set(rewards)) < 2:
-        return [0.0] * len(rewards)
-    mean, deviation = statistics.fmean(rewards), statistics.pstdev(rewards)
-    return [(reward - mean) / deviation for reward in rewards]
+    @property
+    def token_advantages(self) -> list[float]:
+        return [one for one, (_, length) in zip(self.advantages, self.turns, strict=True) for _ in range(length)]
 
 
 def clipped_loss(logprobs: Tensor, sampled: Tensor, advantages: Tensor, clip: float, above: float) -> Tensor:
@@ -117,14 +158,31 @@ def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:
     return gap.exp() - gap - 1
 
 
+def advantages_of(group: Sequence[Episode], settings: GrpoSettings) -> list[list[float]]:
+    """Return the advantage of each step of each of a group's episodes."""
+    returns = [min(one.reward, one.reward * settings.discount ** len(one.steps)) for one in group]
+    by_step = settings.step_weight or settings.waste_penalty
+    waste: list[list[Waste]] = [wasted_steps(one) if by_step else [""] * len(one.steps) for one in group]
+    local = step_advantages(group, waste) if settings.step_weight else [[0.0] * len(one.steps) for one in group]
+
+    def combined(whole: float, own: float, wasted: bool) -> float:
+        advantage = whole + settings.step_weight * own
+        advantage *= settings.negative_weight if advantage < 0 else 1
+        return min(advantage, 0) - settings.waste_penalty if wasted and settings.waste_penalty else advantage
+
+    found = []
+    for episode, whole, owns, kinds in zip(group, group_advantages(returns), local, waste, strict=True):
+        # A win may need a repeat, such as going back to a place that was searched.
+        blamed = ("refused",) if episode.outcome == "success" else ("refused", "repeated")
+        found.append([combined(whole, own, kind in blamed) for own, kind in zip(owns, kinds, strict=True)])
+    return found
+
+
 def make_rows(policy: Policy, group: Sequence[Episode], settings: GrpoSettings) -> list[Row]:
     """Return the training rows of a group's episodes, except those that errored or have no advantage."""
-    scored = [episode for episode in group if episode.outcome != "errored"]
-    returns = [episode.reward * settings.discount ** len(episode.steps) for episode in scored]
-    rows = []
-    for episode, distance in zip(scored, group_advantages(returns), strict=True):
-        advantage = distance * (settings.negative_weight if distance < 0 else 1)
-        windows = policy.windows(episode) if advantage else []
+    scored, rows = [episode for episode in group if episode.outcome != "errored"], []
+    for episode, advantages in zip(scored, advantages_of(scored, settings), strict=True):
+        windows = policy.windows(episode) if any(advantages) else []
         tokens = sum(answer.stop - answer.start for window in windows for answer in window.answers)
         for window in windows:
             steps = [episode.steps[answer.turn] for answer in window.answers]
@@ -133,7 +191,7 @@ def make_rows(policy: Policy, group: Sequence[Episode], settings: GrpoSettings) 
                 tokens for step in steps for tokens in policy.allowed(episode.task.spec, step.action, step.actions)
             ]
             turns = [(tuple(one.tokens), one.answers[0].stop - one.answers[0].start) for one in split_by_answer(window)]
-            rows.append(Row(turns, sampled, advantage, 1 / tokens, allowed))
+            rows.append(Row(turns, sampled, [advantages[one.turn] for one in window.answers], 1 / tokens, allowed))
     return rows
 
 
@@ -166,24 +224,36 @@ def action_logprobs(backbone: Backbone, rows: Sequence[Row], packing: Packing, t
 
 def grpo_loss(
     backbone: Backbone, reference: Backbone | None, rows: Sequence[Row], packing: Packing, settings: GrpoSettings
-) -> Tensor:
-    """Return the loss, summed over the rows' episodes."""
+) -> tuple[Tensor, dict[str, float]]:
+    """Return the loss, summed over the rows' episodes, and the sums over their tokens that `metrics.jsonl` reports."""
     logprobs = action_logprobs(backbone, rows, packing, settings.temperature)
     sampled = logprobs.new_tensor([logprob for row in rows for logprob in row.sampled_logprobs])
-    advantages = logprobs.new_tensor([row.advantage for row in rows for _ in row.sampled_logprobs])
+    advantages = logprobs.new_tensor([advantage for row in rows for advantage in row.token_advantages])
     weights = logprobs.new_tensor([row.weight for row in rows for _ in row.sampled_logprobs])
     loss = clipped_loss(logprobs, sampled, advantages, settings.clip, settings.clip)
+    beyond = ((logprobs.detach() - sampled).exp() - 1) * advantages.sign() > settings.clip
+    sums: dict[str, Tensor | int] = {"tokens": len(sampled)}
+    sums |= {"clipped": beyond.sum(), "kl": kl_estimate(sampled, logprobs.detach()).sum()}
     if reference is not None:
         with torch.no_grad():
             start = action_logprobs(reference, rows, packing, settings.temperature)
-        loss = loss + settings.kl * kl_estimate(logprobs, start)
-    return (loss * weights).sum()
+        loss = loss + settings.kl * (drift := kl_estimate(logprobs, start))
+        sums["kl_from_start"] = drift.detach().sum()
+    return (loss * weights).sum(), {name: float(value) for name, value in sums.items()}
+
+
+def entropy_of(episodes: Sequence[Episode]) -> float | None:
+    """Return an unbiased estimate of the policy's entropy for each token, from the tokens that it sampled."""
+    logprobs = [logprob for one in episodes for step in one.steps for logprob in step.action.logprobs]
+    return -statistics.fmean(logprobs) if logprobs else None
 
 
 class Callback(Trainer, Protocol):
     """Work that is done between iterations."""
 
     def before_iteration(self, iteration: int, policy: Policy) -> None: ...
+
+    def after_playing(self, episodes: Sequence[Episode]) -> None: ...
 
 
 class Grpo:
@@ -196,12 +266,21 @@ class Grpo:
         task_ids: Sequence[str],
         settings: GrpoSettings,
         callback: Callback | None = None,
+        demonstrations: Sequence[Episode] = (),
     ) -> None:
         self._env, self._settings, self._callback = env, settings, callback
         self._policy = Policy(start.model, start.config, settings.temperature)
         self._backbone = backbone = start.model.backbone
         self._reference = backbone.copy() if settings.kl else None
-        self._optimiser = Optimiser(backbone, settings.learning_rate or default_rate(backbone, 5e-4, 1e-6))
+        rate = settings.learning_rate or default_rate(
+            backbone, 4e-3 if settings.steady and settings.optimiser == "muon" else 5e-4, 1e-6
+        )
+        self._optimiser = Optimiser(backbone, rate, muon=settings.optimiser == "muon")
+        self._average = WeightAverage(backbone, settings.average * settings.iterations) if settings.average else None
+        lessons = list(map(Lesson, demonstrations))
+        self._imitation = Imitation(start, lessons, VarietySettings(), settings.seed) if demonstrations else None
+        task_ids, held_out = split_off(task_ids, settings.keep_best)
+        self._best = BestWeights(env, start, held_out, settings.iterations, settings.max_steps)
         self._curriculum = Curriculum(task_ids, settings.tasks, settings.revisit, settings.seed)
         self._total, self._rejections = EpisodeStats(), RejectionMonitor()
         self._dialect = dialect_monitor(start)
@@ -212,6 +291,9 @@ class Grpo:
             "total": self._total,
             "rejection": self._rejections,
             "interlude": callback,
+            "average": self._average,
+            "imitation": self._imitation.feed if self._imitation else None,
+            "best": self._best if held_out else None,
         }
 
     def state(self) -> State:
@@ -249,39 +331,66 @@ class Grpo:
                 self._curriculum.note_varied(group[0].task.id)
         return rows, skipped
 
-    def _loss(self, count: float, one_pass: tuple[list[Row], Packing]) -> Tensor:
-        return grpo_loss(self._backbone, self._reference, *one_pass, self._settings) / count
+    def _update(self, iteration: int, rows: list[Row]) -> dict[str, Json]:
+        """Take an optimiser step on each minibatch, and return the means over their tokens."""
+        settings, sums = self._settings, list[dict[str, float]]()
 
-    def _update(self, iteration: int, rows: list[Row]) -> None:
-        settings = self._settings
+        def loss_of(count: float, one_pass: tuple[list[Row], Packing]) -> Tensor:
+            loss, found = grpo_loss(self._backbone, self._reference, *one_pass, settings)
+            sums.append(found)
+            return loss / count
+
         keyed_random("rows", settings.seed, iteration).shuffle(rows)
         for minibatch in filter(None, (rows[i :: settings.minibatches] for i in range(settings.minibatches))):
             count = sum(row.weight * len(row.sampled_logprobs) for row in minibatch)
             passes = packed(distributed.share(sorted(minibatch, key=lambda row: row.group)))
-            accumulate(self._backbone, passes, partial(self._loss, count))
+            accumulate(self._backbone, passes, partial(loss_of, count))
+            if self._imitation:
+                self._imitation.backward(_IMITATED_TOKENS, settings.imitation)
             self._optimiser.step(min(1.0, 2 * (1 - iteration / settings.iterations)))
             self._counts["updates"] += 1
+        sums = distributed.gather_lists(sums)
+        names = ("clipped", "kl", *["kl_from_start"] * bool(self._reference))
+        tokens = sum(one["tokens"] for one in sums)
+        return {name: math.fsum(one[name] for one in sums) / tokens if tokens else None for name in names}
+
+    def _score(self, iteration: int) -> dict[str, Json]:
+        """Score the weights that a run would end with on the held-out tasks, if that is due."""
+        if not self._best.is_due(iteration):
+            return {}
+        with self._average.applied() if self._average else nullcontext():
+            return self._best.score(iteration)
 
     def train(self, run: Run) -> dict[str, Json]:
         """Run the remaining iterations, and return the totals over all episodes."""
         env, settings, counts = self._env, self._settings, self._counts
         run.keep(self, self._policy.save)
         with progress("GRPO, simulated" if env.simulated else "GRPO, real") as update, flushed_denormals():
+            if not counts["iterations"]:
+                self._score(0)
             for iteration in range(counts["iterations"], settings.iterations):
                 if self._callback:
                     self._callback.before_iteration(iteration, self._policy)
                 episodes = list(map(self._total.add, self._play(iteration)))
                 stats, cause = EpisodeStats(episodes), episodes[0].error
                 require(stats.scored > 0, f"Every episode of an iteration errored ({cause}); fix that first.")
+                if self._callback:
+                    self._callback.after_playing(episodes)
                 rows, skipped = self._rows(episodes)
-                self._update(iteration, rows)
+                metrics = {"entropy": entropy_of(episodes)} | self._update(iteration, rows)
+                if self._average:
+                    self._average.update()
+                metrics |= self._score(iteration + 1)
 
                 counts.update(iterations=iteration + 1, skipped_groups=counts["skipped_groups"] + skipped)
                 self._rejections.add(stats, last=iteration + 1 == settings.iterations)
-                run.log(iteration=iteration + 1, rows=len(rows), skipped_groups=skipped, **stats.summary())
+                run.log(iteration=iteration + 1, rows=len(rows), skipped_groups=skipped, **stats.summary(), **metrics)
                 run.keep_samples(episodes[:: settings.group])
                 run.checkpoint(outage=stats.outcomes["errored"] > 0)
                 rejected = f", rejected {stats.share('rejected'):.0%}" if env.simulated else ""
                 update((iteration + 1) / settings.iterations, f"success {stats.share('success'):.0%}{rejected}")
-        warned = [*self._dialect.warnings, *self._rejections.warnings.values()]
-        return counts | self._total.summary() | {"warnings": warned}
+        if self._average:
+            self._average.apply()
+        summary = counts | self._total.summary() | self._best.finish()
+        summary["real_steps"] += self._best.real_steps
+        return summary | {"warnings": [*self._dialect.warnings, *self._rejections.warnings.values()]}

@@ -42,10 +42,19 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class Optimiser:
-    """The optimiser of a backbone and an optional head. It clips the gradient's norm to 1."""
+    """The optimiser of a backbone and an optional head. It clips the gradient's norm to 1.
+
+    Without `muon`, AdamW trains the compact model's matrices too.
+    """
 
     def __init__(
-        self, backbone: Backbone, learning_rate: float, head: nn.Module | None = None, momentum: float = 0.9
+        self,
+        backbone: Backbone,
+        learning_rate: float,
+        head: nn.Module | None = None,
+        momentum: float = 0.9,
+        *,
+        muon: bool = True,
     ) -> None:
         self._backbone, self._rate, self._momentum = backbone, learning_rate, momentum
         self._trained = nn.ModuleList([backbone, *filter(None, [head])])
@@ -53,7 +62,7 @@ class Optimiser:
         boosted: dict[int, list[Tensor]] = {1: list(head.parameters())} if head else {}
         compact = isinstance(backbone, Compact)
         for name, weight in backbone.named_parameters():
-            if compact and name.startswith("layers.") and name.endswith(".weight"):
+            if muon and compact and name.startswith("layers.") and name.endswith(".weight"):
                 self._matrices.setdefault(weight.shape, []).append(weight)
             else:
                 boosted.setdefault(_EMBEDDING_BOOST if compact and "embedding" in name else 1, []).append(weight)

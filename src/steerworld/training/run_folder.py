@@ -25,6 +25,7 @@ _ADDED: dict[str, Json] = {
     "renumber_rate": 0.0,
     "reword_rate": 0.0,
     "retrieval": False,
+    "steady": False,
 }
 """The settings that the first checkpoints lack, each with the value that does as they did."""
 
@@ -70,12 +71,14 @@ def as_begun(settings: Settings, folder: Path, overwrite: bool) -> Settings:
     """
     if overwrite or not (folder / STATE).exists():
         return settings
-    with suppress(SteerworldError, KeyError, TypeError), unguarded():  # `Run` reports a damaged folder.
+    with suppress(SteerworldError, AttributeError, KeyError, TypeError), unguarded():  # `Run` reports a damaged folder.
         stored, given = read_json(folder / "run.json")["settings"], to_plain(settings)
         defaults = to_plain(type(settings)())
         for path, before in _ADDED.items():
             *parents, key = path.split(".")
-            old, new, usual = (reduce(lambda part, name: part[name], parents, one) for one in (stored, given, defaults))
+            old, new, usual = (
+                reduce(lambda part, name: part.get(name, {}), parents, one) for one in (stored, given, defaults)
+            )
             if key in new and new[key] == usual[key] and old.get(key, before) == before:
                 settings = updated(settings, reduce(lambda value, name: {name: value}, [key, *parents[::-1]], before))
     return settings

@@ -1,11 +1,13 @@
-"""World refresh: at intervals during GRPO, play a few real episodes with the policy and train the world on them."""
+"""World refresh: at intervals during training, play a few real episodes with the policy and train the world on them."""
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from steerworld.agent.policy import Policy
+from steerworld.agent.rollout import shuffled_forever
 from steerworld.agent.stats import EpisodeStats
 from steerworld.checks.binding import bound_weighted
 from steerworld.core.errors import SteerworldError, require
@@ -17,6 +19,7 @@ from steerworld.core.types import Episode, Json, Turn
 from steerworld.data.episodes import gather_episodes, write_episodes
 from steerworld.data.sources import Mixture, Source, Sources, mix
 from steerworld.evaluation.comparisons import compare
+from steerworld.rl.expert_iteration import ExpertIterationSettings
 from steerworld.rl.grpo import GrpoSettings
 from steerworld.simulator.simulator import Simulator, parts_of, with_world
 from steerworld.training import distributed
@@ -26,6 +29,7 @@ from steerworld.training.run import Run
 from steerworld.training.state import State, set_weights
 from steerworld.training.supervised import FitSettings
 from steerworld.workflows.collect import CollectSettings, play_tasks
+from steerworld.workflows.probe import Probe, probe
 from steerworld.world.dataset import trajectories_of
 from steerworld.world.model import WorldModel
 from steerworld.world.train import fit_world
@@ -36,7 +40,7 @@ PARTS = ("world", "refresh")
 
 @dataclass(frozen=True, kw_only=True)
 class RefreshSettings(FitSettings):
-    """The settings for refreshing a world during GRPO. `steps` and the other training settings apply to each round."""
+    """The settings for refreshing a world while an agent trains in it. `steps` and its like apply to each round."""
 
     rounds: int = 0
     episodes: int = 100
@@ -44,15 +48,20 @@ class RefreshSettings(FitSettings):
     mistake_weight: float = 10.0
     """How many times more often a sequence is drawn if the world got it wrong."""
     steps: int = 200
+    strays: int = 4
+    """Other actions that are put to the world at a real step, so as to take the one that it doubts most.
+
+    With 0, the agent just plays, and the simulator's rejected episodes are not played for real.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range(self, 0, "rounds")
+        require_range(self, 0, "rounds", "strays")
         require_range(self, 1, "episodes", "mistake_weight")
 
 
 def round_starts(settings: RefreshSettings, iterations: int) -> list[int]:
-    """Return the GRPO iterations before which the world is refreshed, evenly spread."""
+    """Return the iterations before which the world is refreshed, evenly spread."""
     fits = settings.rounds < iterations
     require(fits, f"{settings.rounds} refresh rounds do not fit between {iterations} iterations; ask for fewer.")
     return [n * iterations // (settings.rounds + 1) for n in range(1, settings.rounds + 1)]
@@ -79,14 +88,14 @@ def _original_data(world: WorldModel, given: Sources | None) -> Mixture | None:
 
 
 class Refresher:
-    """The GRPO callback that refreshes the world. It trains a copy, so the user's own world is unchanged."""
+    """The callback that refreshes the world. It trains a copy, so the user's own world is unchanged."""
 
     def __init__(
         self,
         simulator: Simulator,
         task_ids: Sequence[str],
         settings: RefreshSettings,
-        grpo: GrpoSettings,
+        trainer: GrpoSettings | ExpertIterationSettings,
         data: Sources | None,
         folder: Path,
     ) -> None:
@@ -96,10 +105,10 @@ class Refresher:
             raise SteerworldError("Only a world that steerworld trained can be refreshed; set refresh rounds to 0.")
         playable = capabilities_of(real).playable and not real.simulated
         require(playable, f"Refreshing needs real episodes and {real.name} plays none; set refresh rounds to 0.")
-        self._real, self._task_ids, self._settings, self._grpo = real, task_ids, settings, grpo
+        self._real, self._task_ids, self._settings, self._trainer = real, task_ids, settings, trainer
         self._world, self._folder = world.copy(), folder
         self.simulator, self._toolbox = with_world(simulator, self._world), parts.toolbox
-        self._starts = round_starts(settings, grpo.iterations)
+        self._starts = round_starts(settings, trainer.iterations)
         self._steering = world.config if world.config.directives else None
         original = _original_data(world, data)
         self._trajectories = (
@@ -108,17 +117,21 @@ class Refresher:
         self._inputs: Json = original.record() if original else {"sources": [], "hold_out": []}
         self.data_digest = original and original.digest
         self._mistakes: set[Turn] = set()
+        self._rejected: dict[str, tuple[str, list[str]]] = {}
+        """For each action that was rejected since the last round, the task and the fewest actions that led to it."""
         self.rounds: list[dict[str, Json]] = []
 
     def state(self) -> State:
         """Return the state to checkpoint. The rounds' episodes are left out, since they are in their own files."""
         mistakes = [to_plain(turn, defaults=False) for turn in self._mistakes]
-        return {"weights": [*self._world.model.backbone.parameters()], "rounds": self.rounds, "mistakes": mistakes}
+        weights = [*self._world.model.backbone.parameters()]
+        return {"weights": weights, "rounds": self.rounds, "mistakes": mistakes, "rejected": [*self._rejected.values()]}
 
     def restore(self, state: State) -> None:
         set_weights(self._world.model.backbone.parameters(), state["weights"])
         self._world.model.backbone.version += 1
         self.rounds, self._mistakes = state["rounds"], {from_plain(Turn, turn) for turn in state["mistakes"]}
+        self._rejected = {actions[-1]: (task_id, actions) for task_id, actions in state.get("rejected", ())}
         for number, counts in enumerate(self.rounds, 1):
             if "exact_match" in counts:
                 self._add_training_data(number, gather_episodes(self._file(number)))
@@ -138,23 +151,30 @@ class Refresher:
             with quiet():
                 self.rounds.append({"after_iteration": iteration} | self._refresh(policy))
 
+    def after_playing(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes if len(self.rounds) < len(self._starts) else ():
+            if episode.outcome == "rejected" and not any(step.directives for step in episode.steps):
+                way = episode.task.id, [step.action.text for step in episode.steps]
+                self._rejected[way[1][-1]] = min(way, self._rejected.get(way[1][-1], way), key=lambda one: len(one[1]))
+
+    def _play(self, policy: Policy, seed: int) -> list[Episode]:
+        """Play this rank's share of a round. Up to half of the episodes go the way of one that was rejected."""
+        settings, real, limit = self._settings, self._real, self._trainer.max_steps
+        if not settings.strays:
+            plan = CollectSettings(episodes=settings.episodes, max_steps=limit, seed=seed)
+            return list(play_tasks(real, self._task_ids, plan, policy, distributed.share(range(settings.episodes))))
+        ways = sorted(self._rejected.values(), key=lambda one: len(one[1]))[: settings.episodes // 2]
+        ways += [(one, []) for one in islice(shuffled_forever(self._task_ids, seed), settings.episodes - len(ways))]
+        self._rejected.clear()
+        own = distributed.share(list(enumerate(ways)))
+        probes = [Probe(real.task(task_id), derive_seed(seed, number), script) for number, (task_id, script) in own]
+        return list(probe(parts_of(self.simulator), self._world, policy, probes, settings.strays, limit))
+
     def _refresh(self, policy: Policy) -> dict[str, Json]:
         """Run one round: play real episodes, find the world's mistakes on them, train it, and return the counts."""
         number = len(self.rounds) + 1
-        seed = derive_seed("refresh", self._settings.seed, self._grpo.seed, number)
-        collect_settings = CollectSettings(episodes=self._settings.episodes, max_steps=self._grpo.max_steps, seed=seed)
-        played = distributed.gather_lists(
-            list(
-                play_tasks(
-                    self._real,
-                    self._task_ids,
-                    collect_settings,
-                    policy,
-                    distributed.share(range(collect_settings.episodes)),
-                )
-            ),
-            Episode,
-        )
+        seed = derive_seed("refresh", self._settings.seed, self._trainer.seed, number)
+        played = distributed.gather_lists(self._play(policy, seed), Episode)
         distributed.on_rank_zero(lambda: write_episodes(self._file(number), played, overwrite=True))
         counts = EpisodeStats(played).summary()
         usable = [episode for episode in played if episode.outcome != "errored" and episode.steps]

@@ -17,15 +17,18 @@ from steerworld.core.errors import require
 from steerworld.core.files import PathLike
 from steerworld.core.inputs import guarded, unguarded
 from steerworld.core.protocols import Environment
+from steerworld.core.seeds import digest_of
 from steerworld.core.serialisation import to_plain
 from steerworld.core.staging import staged
-from steerworld.core.types import Json
+from steerworld.core.types import Episode, Json
+from steerworld.data.episodes import EpisodeSource
 from steerworld.data.sources import Sources
 from steerworld.models.compact.backbone import CompactSettings
 from steerworld.models.prompts import spec_parts
 from steerworld.models.store import find_model_folder, new_model, require_separate_output, stored_shape
 from steerworld.models.uses import tuning_of
-from steerworld.rl.grpo import Grpo, GrpoSettings
+from steerworld.rl.expert_iteration import ExpertIteration, ExpertIterationSettings
+from steerworld.rl.grpo import Grpo, GrpoSettings, steadied
 from steerworld.rl.online_world import WORLD, OnlineWorld
 from steerworld.rl.ppo import Ppo, PpoSettings
 from steerworld.rl.wm_ppo import WmPpo, WmPpoSettings
@@ -33,13 +36,20 @@ from steerworld.simulator.simulator import Simulator, parts_of
 from steerworld.steering.steerable import active_mix
 from steerworld.training import distributed
 from steerworld.training.run import Run
-from steerworld.training.run_folder import CRITIC, STATE, check_free, require_inputs_apart
+from steerworld.training.run_folder import CRITIC, STATE, as_begun, check_free, require_inputs_apart
 from steerworld.workflows.collect import basis_of
+from steerworld.workflows.demonstrations import demonstrations_for
 from steerworld.workflows.environments import make_env
 from steerworld.workflows.refresh import PARTS, Refresher, RefreshSettings
 from steerworld.world.model import WorldModel
 
-Algorithm = GrpoSettings | PpoSettings
+Algorithm = GrpoSettings | PpoSettings | ExpertIterationSettings
+_NAMES = {
+    WmPpoSettings: "wm-ppo",
+    PpoSettings: "ppo",
+    GrpoSettings: "grpo",
+    ExpertIterationSettings: "expert-iteration",
+}
 _MAX_DIVERGED_SHARE, _START = 0.25, "checkpoint-at-start"
 
 
@@ -95,12 +105,14 @@ def _require_compatible(
     """Raise if the algorithm, the environment, the world and the refresh settings do not go together."""
     require(
         isinstance(settings, Algorithm),
-        f"settings must be a GrpoSettings, PpoSettings or WmPpoSettings, not {settings!r:.60}.",
+        f"settings must be a GrpoSettings, PpoSettings, WmPpoSettings or ExpertIterationSettings, "
+        f"not {settings!r:.60}.",
     )
     is_wm_ppo = isinstance(settings, WmPpoSettings)
     require(not (is_wm_ppo and env.simulated), "WM-PPO plays real episodes; give the real environment, and `world`.")
     require(is_wm_ppo or world is None, "`world` is WM-PPO's; to train inside a world, give a Simulator as `env`.")
-    require(isinstance(settings, GrpoSettings) or not refresh.rounds, "Only GRPO refreshes a world; leave that out.")
+    refreshes = not isinstance(settings, PpoSettings) or not refresh.rounds
+    require(refreshes, "Only GRPO and expert iteration refresh a world; leave that out.")
     require(isinstance(env, Simulator) or not refresh.rounds, "There is no world to refresh; add --world DIR.")
     require(bool(refresh.rounds) or data is None, "The world's data is only for refreshing; add refresh rounds.")
 
@@ -117,15 +129,27 @@ def _note_dialect(policy: Policy, env: Environment, ids: Sequence[str], summary:
         policy.add_commands(command_forms(map(env.task, ids[:1])))
 
 
-def _run_grpo(
-    env: Environment, policy: Policy, ids: Sequence[str], settings: GrpoSettings, refresher: Refresher | None, run: Run
+def _run_without_critic(
+    env: Environment,
+    policy: Policy,
+    ids: Sequence[str],
+    settings: GrpoSettings | ExpertIterationSettings,
+    demonstrations: Sequence[Episode],
+    refresher: Refresher | None,
+    run: Run,
 ) -> dict[str, Json]:
-    summary = Grpo(refresher.simulator if refresher else env, policy, ids, settings, refresher).train(run)
+    where = refresher.simulator if refresher else env
+    if isinstance(settings, GrpoSettings):
+        summary = Grpo(where, policy, ids, settings, refresher, demonstrations).train(run)
+        idle = "No group had differing rewards"
+    else:
+        summary = ExpertIteration(where, policy, ids, settings, refresher, demonstrations).train(run)
+        idle = "No episode was won"
     if refresher:
         summary["refresh"] = refresher.rounds
         summary["real_steps"] += sum(one["real_steps"] for one in refresher.rounds)
     if not summary["updates"]:
-        _warn(summary, "No group had differing rewards, so the agent is unchanged; give it a better start.")
+        _warn(summary, f"{idle}, so the agent is unchanged; give it a better start.")
     _note_dialect(policy, env, ids, summary)
     return run.finish(summary, policy.save)
 
@@ -178,6 +202,7 @@ def train_agent(
     world: PathLike | None = None,
     refresh: RefreshSettings | None = None,
     world_data: Sources | None = None,
+    demonstrations: EpisodeSource | None = None,
     overwrite: bool = False,
 ) -> dict[str, Json]:
     """Train the agent in `init` by reinforcement learning, into the run folder `out`.
@@ -186,7 +211,8 @@ def train_agent(
     WM-PPO always plays in the real environment, and `world` is the world model that it starts from.
     `init` may be a Hugging Face name or folder too, and `agent` changes how it is prompted and decoded.
     `task_ids` replaces the split in `settings`. A `refresh` trains the world on its original data too, which is
-    `world_data`, or else the files that the world's run folder names.
+    `world_data`, or else the files that the world's run folder names. Expert iteration and GRPO keep imitating
+    `demonstrations`, which are by default the files that `init` was cloned from.
     """
     settings, refresh, source = settings or GrpoSettings(), refresh or RefreshSettings(), make_env(env)
     _require_compatible(source, settings, world, refresh, world_data)
@@ -211,6 +237,10 @@ def train_agent(
         with unguarded():  # An agent may be trained further in its own folder.
             policy = open_policy(init, agent, tuning=tuning_of(settings), seed=settings.seed)
     require_separate_output(policy.model.backbone, folder)
+    if isinstance(settings, GrpoSettings):
+        settings = steadied(as_begun(settings, folder, overwrite), policy.model.backbone)
+    shown, files = demonstrations_for(settings, demonstrations, init)
+    require_inputs_apart(folder, parts)
     inputs = {
         "environment": source.name,
         "init": init and str(init),
@@ -218,15 +248,15 @@ def train_agent(
         "simulator": parts_of(source).describe() if isinstance(source, Simulator) else None,
     }
     inputs |= {"mix": to_plain(mix.entries)} if (mix := active_mix(source)) else {}
-    algorithm = (
-        "wm-ppo" if isinstance(settings, WmPpoSettings) else "ppo" if isinstance(settings, PpoSettings) else "grpo"
-    )
+    algorithm = next(name for kind, name in _NAMES.items() if isinstance(settings, kind))
     basis = basis_of(source, ids) | {"algorithm": algorithm, "agent": inputs["agent"], "refresh": to_plain(refresh)}
     basis |= {"init": policy.model.backbone.source, "starting_weights_digest": init and policy.model.digest()}
     basis |= {"start_world": world and str(Path(world).expanduser().resolve() if find_model_folder(world) else world)}
+    basis |= {"demonstrations_digest": digest_of([step.action.text for one in shown for step in one.steps])}
+    inputs |= {"algorithm": algorithm} | ({"sources": files} if files else {})
     begin = partial(Run, folder, "agent train", settings, basis=basis, overwrite=overwrite)
     if isinstance(settings, PpoSettings):
-        inputs |= {"world": world and str(world), "algorithm": algorithm}
+        inputs |= {"world": world and str(world)}
         trainer, adviser = _make_ppo(source, policy, ids, settings, folder, inputs)
         with begin(inputs) as run:
             return _run_ppo(source, policy, ids, trainer, adviser, run)
@@ -237,4 +267,4 @@ def train_agent(
         inputs |= {"refresh": to_plain(refresh)}
         basis["world_data_digest"] = refresher.data_digest
     with begin(inputs) as run:
-        return _run_grpo(source, policy, ids, settings, refresher, run)
+        return _run_without_critic(source, policy, ids, settings, shown, refresher, run)

@@ -119,7 +119,7 @@ def new_world(
     pairs = zip(trajectories, written, strict=True)
     first = trajectories[0].spec
     varies = any((traj.spec.tools, traj.spec.rules) != (first.tools, first.rules) for traj in trajectories)
-    show_tools = varies or not retrieval or settings.model != "compact" or model is not None
+    show_tools = settings.show_spec and (varies or not retrieval or settings.model != "compact" or model is not None)
     shown = (
         texts_shown(traj.spec, traj.opening, some, view, facts, bare or not show_tools, retrieval)
         for traj, some in pairs
@@ -162,6 +162,7 @@ def new_world(
         services=services,
         retrieval=retrieval,
         show_tools=show_tools,
+        show_task=settings.show_spec,
         trusted_checks=trusted_checks,
         quotes=quotes,
         directives=(kinds := tuple(sorted({kind for traj in trajectories for kind in traj.kinds}))),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from steerworld.core.calls import read_call
@@ -59,6 +59,7 @@ class WorldConfig:
     """Whether it reads the retrieval ledger's facts."""
     show_tools: bool = True
     """Whether it is shown the tools and rules. They tell a compact model nothing if every task has the same ones."""
+    show_task: bool = True
     trusted_checks: tuple[str, ...] = ()
     """The checks of that ledger which its real episodes all passed."""
 
@@ -134,7 +135,7 @@ class MarkedRenderer:
     def _windows(self, spec: Spec, exchanges: list[Exchange]) -> list[Window]:
         config = self._config
         shown = _visible_spec(spec, config.view, config.facts, config.bare or not config.show_tools)
-        header = render_spec(shown, self._tokenizer)
+        header = render_spec(shown if config.show_task else replace(shown, task=""), self._tokenizer)
         return list(
             windows(header, exchanges, context=config.context, reserve=config.max_tokens, history=config.history)
         )

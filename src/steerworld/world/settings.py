@@ -28,6 +28,8 @@ class WorldSettings(SupervisedSettings):
     """With the agent's view, show facts made from what the agent has seen."""
     history: int | None = None
     """How many earlier turns the model sees. By default as many as fit, or none with a spec or retrieval."""
+    show_spec: bool = True
+    """Show the task, tools and rules. A compact world whose facts decide each answer is much faster without them."""
     max_tokens: int = 256
     block_sizes: tuple[int, ...] = BLOCK_SIZES
     """The diffusion block sizes. One is drawn for each observation, so a repeated size is drawn more often.
@@ -62,6 +64,7 @@ class WorldSettings(SupervisedSettings):
         super().__post_init__()
         require(not self.seen_facts or self.view == "agent", "seen_facts is for the agent's view; set view to agent.")
         require_range(self, 0, "history")
+        require(self.show_spec or self.model == "compact", "A pretrained world needs its spec; leave show_spec on.")
         require_range(self, 0, "shard_megabytes", strict=True)
         whole = self.model != "compact" and not self.lora_rank
         require(whole or not self.fsdp, "fsdp is for a pretrained model that is trained whole; leave it out.")
