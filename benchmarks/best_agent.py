@@ -26,7 +26,7 @@ from steerworld.models.store import new_model
 from steerworld.models.windows import Exchange, pack
 from steerworld.training.examples import cross_entropy, next_token_example
 from steerworld.training.optimiser import Optimiser, flushed_denormals
-from steerworld.workflows.demo import split_tasks
+from steerworld.workflows.demo_settings import split_tasks
 
 from parts import SMALL, TINY, Parts, scored_on
 

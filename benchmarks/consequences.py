@@ -23,9 +23,9 @@ from steerworld.domains.house.env.environment import Alfworld
 from steerworld.evaluation.intervals import mean_interval
 from steerworld.evaluation.success import play_once
 from steerworld.workflows.collect import play_tasks
-from steerworld.workflows.demo import split_tasks
+from steerworld.workflows.demo_settings import split_tasks
 
-from parts import SMALL_WORLD, TINY, Parts, recipe, scored_on
+from parts import SMALL_WORLD, TINY, Parts, expert_recipe, scored_on
 
 SEEDS, STEPS, TUNING_STEPS = (0, 1, 2), 16_000, 8_000
 SHARED = {"max_steps": 20, "discount": 0.95, "warm_up": 0}
@@ -141,7 +141,7 @@ class Study(Parts):
         return {"success": statistics.fmean(wins), "wins": "".join(map(str, wins))}
 
     def start(self, folder):
-        demo = recipe("alfworld")
+        demo = expert_recipe("alfworld")
         shown = play_tasks(self.real, self.train, sw.CollectSettings(episodes=demo.demonstrations), None)
         sw.write_episodes(folder / "expert.jsonl.gz", shown, overwrite=True)
         return sw.clone_agent(folder / "expert.jsonl.gz", folder, demo.clone, overwrite=True) | self.validate(folder)

@@ -5,7 +5,7 @@ import json
 import steerworld as sw
 from steerworld.core.files import write_json
 from steerworld.workflows.collect import play_tasks
-from steerworld.workflows.demo import split_tasks
+from steerworld.workflows.demo_settings import split_tasks
 
 from parts import TINY
 

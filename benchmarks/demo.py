@@ -1,6 +1,6 @@
 """Runs the demo as a user would, and reports its gain, its time and its peak memory. Use a quiet machine.
 
-python benchmarks/demo.py household|alfworld [--tiny] [flags of `steerworld demo`]
+python benchmarks/demo.py household|shop|alfworld [--tiny] [flags of `steerworld demo`]
 """
 
 import json
@@ -11,11 +11,11 @@ import time
 
 from steerworld.core.values import leaves
 
-from parts import SMALL_DEMO, TINY
+from parts import SMALL_RECIPE, TINY
 
 CHANGES = {}
 if TINY:
-    CHANGES = SMALL_DEMO | {"evaluation": {"tasks": 2, "max_steps": 2}}
+    CHANGES = SMALL_RECIPE | {"evaluation": {"tasks": 2, "max_steps": 2}}
 
 
 def main():

@@ -14,10 +14,10 @@ from functools import partial
 import steerworld as sw
 from steerworld.evaluation.success import play_once
 from steerworld.workflows.collect import play_tasks
-from steerworld.workflows.demo import split_tasks
+from steerworld.workflows.demo_settings import split_tasks
 
 import corpus
-from parts import Parts, recipe, scored_on
+from parts import Parts, expert_recipe, scored_on
 
 NAME = r"\b[a-z]+ \d+\b"
 TREATMENTS = {"heat": "microwave", "cool": "fridge", "clean": "sinkbasin"}
@@ -80,7 +80,7 @@ class Rules(sw.World):
 
 
 def scores(name, folder):
-    env, demo, alfworld = sw.make_env(name), recipe(name), name == "alfworld"
+    env, demo, alfworld = sw.make_env(name), expert_recipe(name), name == "alfworld"
     train, _ = split_tasks(env, sw.DemoSettings(hold_out=300 if alfworld else 0))
     shown = list(play_tasks(env, train, sw.CollectSettings(actor="expert", episodes=demo.demonstrations), None))
     sw.clone_agent(shown, folder, demo.clone, overwrite=True)

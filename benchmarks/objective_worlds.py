@@ -14,13 +14,13 @@ from steerworld.evaluation.success import play_once
 from steerworld.training.examples import cross_entropy, next_token_example
 from steerworld.training.run import Run
 from steerworld.workflows.collect import play_tasks
-from steerworld.workflows.demo import split_tasks
+from steerworld.workflows.demo_settings import split_tasks
 from steerworld.world.build import new_world
 from steerworld.world.dataset import trajectories_of
 from steerworld.world.train import fit_world, weigh_windows
 
 import anchors
-from parts import TINY, Parts, recipe, scored_on
+from parts import TINY, Parts, expert_recipe, scored_on
 
 MODELS = {"diffusion": ("diffusion", 64), "small": ("autoregressive", 64), "large": ("autoregressive", 144)}
 ENVS, START_KINDS, SEEDS = ("alfworld", "shop"), ("shown", "hidden"), (0, 1, 2)
@@ -32,7 +32,7 @@ EPISODES = {
     "shop": {"train": (1600, 400, 0), "tune": (80, 20, 0), "test": (240, 60, 0)},
 }
 """Of near-miss play, noisy play and the warm start's."""
-DEMO, MAX_STEPS = recipe("alfworld"), 20
+DEMO, MAX_STEPS = expert_recipe("alfworld"), 20
 if TINY:
     MODELS = {"diffusion": ("diffusion", 16), "small": ("autoregressive", 16), "large": ("autoregressive", 32)}
     # A run logs every 10 steps, and a curve needs two points.

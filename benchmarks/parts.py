@@ -10,7 +10,7 @@ from pathlib import Path
 
 import steerworld as sw
 from steerworld.core.files import write_json
-from steerworld.core.serialisation import updated
+from steerworld.core.serialisation import to_plain, updated
 
 TINY = "--tiny" in sys.argv
 SMALL = {"steps": 2, "batch_tokens": 256, "compact": {"layers": 1, "width": 16, "heads": 1}}
@@ -20,6 +20,20 @@ SMALL_GRPO = {"iterations": 1, "tasks": 2, "group": 2, "max_steps": 2}
 SMALL_EXPERT_ITERATION = {"iterations": 3, "tasks": 2, "tries": 2, "steps": 1, "max_steps": 2}
 SMALL_DEMO = {"demonstrations": 4, "policy_episodes": 2, "near_miss_episodes": 4, "noisy_episodes": 2}
 SMALL_DEMO |= {"clone": SMALL, "world": SMALL_WORLD, "grpo": SMALL_GRPO, "evaluation": {"max_steps": 2}}
+SMALL_RECIPE = {key: value for key, value in SMALL_DEMO.items() if key != "grpo"}
+SMALL_RECIPE |= {"expert_iteration": SMALL_EXPERT_ITERATION, "refresh": {"rounds": 1, "episodes": 2, "steps": 1}}
+_WITH_AN_EXPERT = {
+    "household": {"clone": {"steps": 230}, "world": {"steps": 700}, "grpo": {"max_steps": 16}},
+    "shop": {
+        "policy_episodes": 200,
+        "noisy_episodes": 200,
+        "faulty_episodes": 900,
+        "clone": {"steps": 90, "compact": {"json_tokens": True}, "show_tools": False},
+        "world": to_plain(sw.DemoSettings.for_env("shop").world),
+        "grpo": {"iterations": 80, "tasks": 16, "max_steps": 8, "revisit": 0.5},
+        "evaluation": {"max_steps": 20},
+    },
+}
 
 
 def command_line(usage):
@@ -32,7 +46,13 @@ def command_line(usage):
 
 def recipe(env):
     """The demo's settings for an environment."""
-    return updated(sw.DemoSettings.for_env(env), SMALL_DEMO if TINY else {})
+    return updated(sw.DemoSettings.for_env(env), SMALL_RECIPE if TINY else {})
+
+
+def expert_recipe(env):
+    """The recipe of the other studies: 1,000 demonstrations, strays from the expert, and plain GRPO."""
+    plan = updated(sw.DemoSettings(), _WITH_AN_EXPERT.get(env, {}))
+    return updated(plan, SMALL_DEMO if TINY else {})
 
 
 def scored_on(ids):

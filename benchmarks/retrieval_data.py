@@ -8,7 +8,7 @@ from contextlib import closing
 import steerworld as sw
 from steerworld.core.seeds import keyed_random
 from steerworld.workflows.collect import play_tasks
-from steerworld.workflows.demo import split_tasks
+from steerworld.workflows.demo_settings import split_tasks
 
 from parts import SMALL, TINY
 

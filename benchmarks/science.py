@@ -98,7 +98,9 @@ class Study(Parts):
         """The clone is that of the length which does best on the tuning variations."""
         tried = {}
         for steps in STARTS:
-            sw.clone_agent(self.file("demonstrations"), folder / str(steps), replace(CLONE, steps=steps), overwrite=True)
+            sw.clone_agent(
+                self.file("demonstrations"), folder / str(steps), replace(CLONE, steps=steps), overwrite=True
+            )
             tried[steps] = by_task(self.played(folder / str(steps), "tune"))
         return tried
 
@@ -123,7 +125,7 @@ class Study(Parts):
         return sw.evaluate_world(sw.load_world(self.out / "world"), self.file("before"), mistakes=20)
 
     def obstacles(self, _):
-        """By task, the share of test gold paths that focus on a thing not yet shown, and on one that no demonstration names."""
+        """By task, the share of test gold paths that focus on a thing not yet shown, or in no demonstration."""
         shown = sw.read_episodes(self.file("demonstrations"))
         known = words(" ".join(step.action.text for episode in shown for step in episode.steps))
         found = {}

@@ -23,7 +23,7 @@ from websockets.exceptions import ConnectionClosed
 import steerworld as sw
 from steerworld.workflows.collect import play_tasks
 
-from parts import TINY, Parts, recipe
+from parts import TINY, Parts, expert_recipe
 
 SECONDS, SOAK_SECONDS, SOAK_CLIENTS, WARMTH = 15, 300, 256, 0.3
 TRIES = {
@@ -130,7 +130,7 @@ class Load(Parts):
         self.parts = {"world": self.train, "throughput": self.throughput, "soak": self.soak}
 
     def train(self, folder):
-        return sw.train_world(logged("train", TRAINING), folder, recipe("household").world, overwrite=True)
+        return sw.train_world(logged("train", TRAINING), folder, expert_recipe("household").world, overwrite=True)
 
     def throughput(self, _):
         self.result("world")

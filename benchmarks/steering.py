@@ -26,10 +26,10 @@ from steerworld.evaluation.intervals import mean_interval
 from steerworld.evaluation.success import play_once
 from steerworld.workflows.demo import FAULTS
 
-from parts import SMALL_DEMO, TINY, Parts
+from parts import SMALL_DEMO, TINY, Parts, expert_recipe
 from shop_faults import planted
 
-SEEDS, DEMO = (0, 1, 2), sw.DemoSettings.for_env("shop")
+SEEDS, DEMO = (0, 1, 2), expert_recipe("shop")
 GRPO = {"iterations": 70, "group": 4, "max_steps": 12, "learning_rate": 2e-3, "temperature": 1.15}
 GRPO |= {"negative_weight": 0, "discount": 0.9, "revisit": 0.3}
 RECIPE = updated(DEMO, {"clone": {"steps": 150}, "grpo": GRPO})

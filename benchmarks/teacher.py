@@ -1,206 +1,197 @@
-"""Is the simulator as good a teacher as the real environment? The demo's recipe on ALFWorld, against its baselines.
+"""Is the simulator worth its real steps? ALFWorld from 100 demonstrations, with about 10,000 real steps for each arm.
 
     python benchmarks/teacher.py OUT [PART...] [--tiny]
 
 With no part, it runs them all. A finished part is kept in OUT and not run again, so the study can be stopped, and
-two processes can share it once `start` is done. Each call ends by printing the results so far.
+two processes can share it if each has its own seeds. Each call ends by printing the results so far.
 
-300 training games are kept out of every part. They are the ones that the recipe was tuned on.
+A seed's arms share its demonstrations and its clone. Settings were chosen on 300 training games that no part learns
+from, and agents are scored on the validation games.
 """
 
 import json
 import statistics
 from dataclasses import replace
+from functools import cached_property, partial
 
 import steerworld as sw
+from steerworld.core.serialisation import updated
+from steerworld.domains.house.env.environment import Alfworld
+from steerworld.domains.house.ledger import HouseLedger
 from steerworld.evaluation.success import play_once, score
-from steerworld.workflows.collect import play_tasks
-from steerworld.workflows.demo import split_tasks
+from steerworld.rl.waste import wasted_steps
+from steerworld.workflows.demo_settings import seeded, split_tasks
 
-from parts import TINY, Parts, recipe, scored_on
-from unaided import Unaided, train_unaided
+from parts import SMALL, SMALL_EXPERT_ITERATION, SMALL_GRPO, SMALL_WORLD, TINY, Parts, recipe, scored_on
 
-SEEDS = (0, 1, 2)
-RECIPE, LONG_MINUTES = recipe("alfworld"), 20
-REFRESH = sw.RefreshSettings(rounds=1, episodes=60, steps=100)
+SEEDS, RECIPE, LONGER = (0, 1, 2), recipe("alfworld"), 2
+GRPO = sw.GrpoSettings(iterations=150, tasks=12, group=4, max_steps=25)
+SIMULATED = {"expert-iteration": RECIPE.expert_iteration, "grpo": GRPO}
+REAL = {
+    "real-expert-iteration": replace(RECIPE.expert_iteration, iterations=8, tasks=105, tries=1),
+    "real-grpo": replace(GRPO, iterations=16),
+    "real-tenfold": replace(RECIPE.expert_iteration, iterations=14, tasks=400),
+}
+CLONING = replace(RECIPE.clone, steps=600)
+RETRIEVED_WORLD = sw.WorldSettings(objective="autoregressive", show_spec=False, steps=1100)
+RETRIEVED_REFRESH = replace(RECIPE.refresh, steps=200)
 if TINY:
-    SEEDS, LONG_MINUTES, REFRESH = (0,), 0.005, replace(REFRESH, episodes=2, steps=1)
-    RECIPE = replace(RECIPE, grpo=replace(RECIPE.grpo, iterations=6))  # A third of them must hold a refresh.
+    SEEDS, CLONING, RETRIEVED_REFRESH = (0,), updated(CLONING, SMALL), RECIPE.refresh
+    RETRIEVED_WORLD = updated(RETRIEVED_WORLD, SMALL_WORLD)
+    SIMULATED["grpo"] = updated(GRPO, SMALL_GRPO | {"iterations": 2})
+    REAL = {name: updated(one, SMALL_GRPO if "grpo" in name else SMALL_EXPERT_ITERATION) for name, one in REAL.items()}
+
+
+class RetrievedFacts(HouseLedger):
+    """The house ledger's checks and goal, with the facts of the retrieval ledger in place of its own."""
+
+    def __init__(self, task):
+        super().__init__(task)
+        self._task, self._unread = task, []
+
+    @cached_property
+    def _retrieval(self):
+        return sw.RetrievalLedger(self._task)
+
+    def facts(self, action):
+        while self._unread:
+            self._retrieval.update(*self._unread.pop(0))
+        return self._retrieval.facts(action)
+
+    def update(self, action, observation, *, failed=False):
+        super().update(action, observation, failed=failed)
+        self._unread.append((action, observation))
+
+
+class Games(Alfworld):
+    """The games of the study. `train` lacks those that it was tuned on."""
+
+    def __init__(self, domain="house"):
+        super().__init__()
+        self._domain = domain
+        self._train, _ = split_tasks(Alfworld(), replace(RECIPE, hold_out=300))
+
+    def task_ids(self, split):
+        return self._train if split == "train" else scored_on(super().task_ids(split))
+
+    def task(self, task_id):
+        return replace(super().task(task_id), domain=self._domain)
+
+
+def without_refusals(episode):
+    steps = zip(episode.steps, wasted_steps(episode), strict=True)
+    return replace(episode, steps=tuple(step for step, kind in steps if kind != "refused"))
 
 
 class Study(Parts):
     def __init__(self):
         super().__init__(__doc__)
-        self.real = sw.make_env("alfworld")
-        self.train, _ = split_tasks(self.real, replace(RECIPE, hold_out=300))
-        self.start = self.out / "start"
-        self.parts = {"start": self.warm_start}
+        sw.register_domain("house_retrieved", RetrievedFacts)
+        self.real, self.retrieved = Games(), Games("house_retrieved")
         for seed in SEEDS:
-            self.parts |= {
-                f"world-{seed}": lambda folder, seed=seed: self.world(folder, seed),
-                f"simulated-{seed}": lambda folder, seed=seed: self.simulated(folder, seed),
-                f"further-{seed}": lambda folder, seed=seed: self.further(folder, seed),
-                f"real-{seed}": lambda folder, seed=seed: self.grpo(folder, self.real, seed),
-                f"real-third-{seed}": lambda folder, seed=seed: self.grpo(folder, self.real, seed, share=1 / 3),
-            }
-        self.parts |= {
-            "world-20-minutes": self.long_world,
-            "no-checks": lambda folder: self.simulated(folder, 0, checks="none"),
-            "generic-checks": lambda folder: self.simulated(folder, 0, checks="generic"),
-            "no-facts": self.no_facts,
-            "cloning": self.cloning,
-        }
+            arms = {"expert-iteration": self.demo, "grpo": self.grpo, "cloning": self.cloning}
+            arms |= {name: partial(self.for_real, name) for name in REAL}
+            arms |= {"retrieved-world": self.retrieved_world, "longer-clone": self.longer_clone}
+            arms |= {f"retrieved-{name}": partial(self.with_retrieved, name) for name in SIMULATED}
+            self.parts |= {f"{name}-{seed}": partial(arm, seed) for name, arm in arms.items()}
 
-    def collect(self, file, agent=None, **settings):
-        episodes = list(play_tasks(self.real, self.train, sw.CollectSettings(**settings), agent))
-        sw.write_episodes(file, episodes, overwrite=True)
-        return sum(len(episode.steps) for episode in episodes)
+    def start(self, seed):
+        """The folder of the seed's demo, which holds its demonstrations, its clone, its world and that world's data."""
+        self.result(f"expert-iteration-{seed}")
+        return self.out / f"expert-iteration-{seed}"
 
-    def validate(self, folder, env):
-        return play_once(sw.load_agent(folder), env, scored_on(env.task_ids("valid")), RECIPE.evaluation, "Evaluating")
+    def world_data(self, seed):
+        names = ("expert", "policy", "near-miss", "noisy")
+        return [one for name in names for one in sw.read_episodes(self.start(seed) / "episodes" / f"{name}.jsonl.gz")]
+
+    def played(self, folder, env):
+        return play_once(sw.load_agent(folder), env, env.task_ids("valid"), RECIPE.evaluation, "Evaluating")
 
     def success(self, folder):
-        episodes = self.validate(folder, self.real)
-        sw.write_episodes(folder / "valid.jsonl.gz", episodes, overwrite=True)
-        return {"success": score(episodes)["success"]}
+        return {"success": score(self.played(folder, self.real))["success"]}
 
-    def warm_start(self, folder):
-        steps = self.collect(folder / "expert.jsonl.gz", actor="expert", episodes=RECIPE.demonstrations)
-        sw.clone_agent(folder / "expert.jsonl.gz", folder, RECIPE.clone, overwrite=True)
-        return self.success(folder) | {"real_steps": steps}
-
-    def world_data(self, folder, seed, times=1):
-        self.result("start")
-        agent = sw.load_agent(self.start, temperature=RECIPE.grpo.temperature)
-        counts = {
-            "policy": RECIPE.policy_episodes,
-            "near-miss": RECIPE.near_miss_episodes,
-            "noisy": RECIPE.noisy_episodes,
-        }
-        return sum(
-            self.collect(
-                folder / "data" / f"{actor}.jsonl.gz",
-                agent if actor == "policy" else None,
-                actor=actor,
-                episodes=times * count,
-                max_steps=RECIPE.grpo.max_steps,
-                seed=seed,
-            )
-            for actor, count in counts.items()
-        )
-
-    def files(self, part):
-        return sorted((self.out / part / "data").glob("*.jsonl.gz"))
-
-    def world(self, folder, seed, times=1, **changes):
-        steps = self.world_data(folder, seed, times)
-        settings = replace(RECIPE.world, seed=seed, **changes)
-        return sw.train_world(self.files(folder.name), folder, settings, overwrite=True) | {"real_steps": steps}
-
-    def fidelity(self, world, agent):
-        """On the agent's own actions in rooms that are in no training game: sampled as in GRPO, and greedy."""
-        ids, scores = scored_on(self.real.task_ids("valid_unseen")), {}
-        for name, temperature in (("sampled", RECIPE.grpo.temperature), ("greedy", 0.0)):
-            actor = sw.load_agent(agent, temperature=temperature)
-            scores[name] = sw.evaluate_world(
-                world, play_once(actor, self.real, ids, RECIPE.evaluation, "Playing"), mistakes=30
-            )
-        return scores
-
-    def long_world(self, folder):
-        trained = self.world(folder, 0, times=4, minutes=LONG_MINUTES)
-        self.result("simulated-0")
-        world = sw.load_world(folder, RECIPE.decoding)
-        return trained | {agent: self.fidelity(world, self.out / agent) for agent in ("start", "simulated-0")}
-
-    def grpo(self, folder, env, seed, share=1):
-        self.result("start")
-        settings = replace(RECIPE.grpo, seed=seed, iterations=round(share * RECIPE.grpo.iterations))
-        run = sw.train_agent(env, folder, settings, init=self.start, task_ids=self.train, overwrite=True)
-        return {key: run[key] for key in ("updates", "real_steps", "seconds", "warnings")} | self.success(folder)
-
-    def simulated(self, folder, seed, checks="all", world=None, share=1):
-        data = self.result(f"world-{seed}")["real_steps"]
-        world = world or sw.load_world(self.out / f"world-{seed}", RECIPE.decoding)
-        simulator = sw.Simulator(self.real, world, replace(RECIPE.simulator, checks=checks))
-        result = self.grpo(folder, simulator, seed, share)
-        logged = [json.loads(line)["rejected_episodes"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
-        quarters = [logged[n * len(logged) // 4 : (n + 1) * len(logged) // 4] for n in range(4)]
-        return result | {
-            "real_steps": result["real_steps"] + data,
-            "rejected": statistics.fmean(logged),
-            "rejected_by_quarter": [statistics.fmean(quarter) for quarter in quarters if quarter],
-            "replay": sw.replay(self.validate(folder, simulator), self.real),
-            "fidelity": sw.evaluate_world(world, folder / "valid.jsonl.gz"),
+    def demo(self, seed, folder):
+        found = sw.demo(self.real, folder, replace(RECIPE, seed=seed))
+        steps = found["real_steps"]["world_data"] + found["real_steps"]["grpo"]
+        kept = {key: found[key] for key in ("simulated_success", "false_wins", "rejected_episodes", "seconds")}
+        return kept | {
+            "clone": found["real_success_before"],
+            "success": found["real_success_after"],
+            "real_steps": steps,
         }
 
-    def further(self, folder, seed):
-        """Simulated updates cost no real steps, so this takes a third as many again, with one small refresh."""
-        spent = self.result(f"simulated-{seed}")["real_steps"]
-        world = sw.load_world(self.out / f"world-{seed}", RECIPE.decoding)
-        run = sw.train_agent(
-            sw.Simulator(self.real, world, RECIPE.simulator),
-            folder,
-            replace(RECIPE.grpo, seed=seed + len(SEEDS), iterations=RECIPE.grpo.iterations // 3),
-            init=self.out / f"simulated-{seed}",
-            task_ids=self.train,
-            refresh=REFRESH,
-            overwrite=True,
-        )
-        return run | self.success(folder) | {"real_steps": spent + run["real_steps"]}
+    def trained(self, seed, folder, env, settings, **options):
+        if not (folder / "summary.json").exists():
+            sw.train_agent(env, folder, replace(settings, seed=seed), init=self.start(seed) / "clone", **options)
+        return json.loads((folder / "summary.json").read_text())
 
-    def no_facts(self, folder):
-        """A third of the iterations, since repairing and resampling so poor a world makes each several times slower."""
-        self.result("world-0")
-        if not (folder / "world" / "summary.json").exists():
-            train_unaided(self.files("world-0"), folder / "world", RECIPE.world)
-        world = Unaided(sw.load_world(folder / "world", RECIPE.decoding))
-        return self.simulated(folder, 0, world=world, share=1 / 3)
+    def simulated(self, seed, folder, real, world, settings, refresh, **options):
+        run = self.trained(seed, folder, sw.Simulator(real, sw.load_world(world)), settings, refresh=refresh, **options)
+        replayed = sw.replay(self.played(folder, sw.Simulator(real, sw.load_world(folder / "world"))), real)
+        first = json.loads((self.start(seed) / "summary.json").read_text())["real_steps"]["world_data"]
+        return self.success(folder) | {
+            "real_steps": first + run["real_steps"],
+            "simulated_success": replayed["simulated_success"],
+            "false_wins": len(replayed["false_wins"]),
+            "rejected_episodes": run["rejected_episodes"],
+            "seconds": run["seconds"],
+        }
 
-    def cloning(self, folder):
-        """The demonstrations and the wins in the world's data, for as many steps as the clone and the world had."""
-        data = self.result("world-0")["real_steps"]
-        settings = replace(RECIPE.clone, steps=RECIPE.clone.steps + RECIPE.world.steps)
-        sw.clone_agent([self.start / "expert.jsonl.gz", *self.files("world-0")], folder, settings, overwrite=True)
-        return self.success(folder) | {"real_steps": data}
+    def grpo(self, seed, folder):
+        return self.simulated(seed, folder, self.real, self.start(seed) / "world", SIMULATED["grpo"], RECIPE.refresh)
+
+    def retrieving_data(self, seed):
+        return [replace(one, task=replace(one.task, domain="house_retrieved")) for one in self.world_data(seed)]
+
+    def retrieved_world(self, seed, folder):
+        return sw.train_world(self.retrieving_data(seed), folder, replace(RETRIEVED_WORLD, seed=seed), overwrite=True)
+
+    def with_retrieved(self, name, seed, folder):
+        self.result(f"retrieved-world-{seed}")
+        world, data = self.out / f"retrieved-world-{seed}", self.retrieving_data(seed)
+        return self.simulated(seed, folder, self.retrieved, world, SIMULATED[name], RETRIEVED_REFRESH, world_data=data)
+
+    def for_real(self, name, seed, folder):
+        run = self.trained(seed, folder, self.real, REAL[name])
+        return self.success(folder) | {"real_steps": run["real_steps"]}
+
+    def cloning(self, seed, folder):
+        """The demonstrations and every win in the real episodes of the demo, without their refused steps."""
+        refreshes = sorted((self.start(seed) / "agent" / "refresh").iterdir())
+        episodes = [*self.world_data(seed), *(one for file in refreshes for one in sw.read_episodes(file))]
+        wins = [without_refusals(one) for one in episodes if one.outcome == "success"]
+        sw.clone_agent(wins, folder, replace(CLONING, seed=seed), overwrite=True)
+        steps = self.result(f"expert-iteration-{seed}")["real_steps"]
+        return self.success(folder) | {"real_steps": steps, "wins": len(wins)}
+
+    def longer_clone(self, seed, folder):
+        """Whether the clone had converged."""
+        settings = seeded(replace(RECIPE, seed=seed), replace(RECIPE.clone, steps=LONGER * RECIPE.clone.steps))
+        sw.clone_agent(self.start(seed) / "episodes" / "expert.jsonl.gz", folder, settings, overwrite=True)
+        return self.success(folder) | {"real_steps": 0}
 
 
-def steps_needed(curve, success):
-    """Real GRPO's steps for a success, between two (steps, success) on a log scale. None if it lies outside them."""
-    (steps, reached), (more, further) = curve
-    return (
-        steps * (more / steps) ** ((success - reached) / (further - reached)) if reached < success <= further else None
-    )
-
-
-def headline(results):
-    def mean(name, key):
-        return statistics.fmean(results[f"{name}-{seed}"][key] for seed in SEEDS)
-
-    start, simulated = results["start"]["success"], mean("simulated", "success")
-    curve = [(mean(name, "real_steps"), mean(name, "success")) for name in ("real-third", "real")]
-    real_gain = curve[-1][1] - start
+def table(results):
+    """Each arm's success by seed, its mean, and its mean gain over the clones of the seeds that it has."""
+    arms = {}
+    for part, found in results.items():
+        name, _, seed = part.rpartition("-")
+        if "success" in found:
+            arms.setdefault(name, []).append((found, results[f"expert-iteration-{seed}"]["clone"]))
     return {
-        "simulated_gain": simulated - start,
-        "real_gain": real_gain,
-        "share_of_real_gain": (simulated - start) / real_gain if real_gain else None,
-        "real_curve": curve,
-        **{
-            name: {
-                "success": mean(name, "success"),
-                "real_steps": mean(name, "real_steps"),
-                "real_grpo_steps_for_that_success": steps_needed(curve, mean(name, "success")),
-            }
-            for name in ("simulated", "further")
-        },
+        name: {
+            "by_seed": [found["success"] for found, _ in rows],
+            "mean": statistics.fmean(found["success"] for found, _ in rows),
+            "gain": statistics.fmean(found["success"] - clone for found, clone in rows),
+            "real_steps": statistics.fmean(found["real_steps"] for found, _ in rows),
+        }
+        for name, rows in arms.items()
     }
 
 
 def main():
     results = Study().main()
-    if all(f"{name}-{seed}" in results for name in ("further", "real", "real-third") for seed in SEEDS):
-        results["headline"] = headline(results)
-    print(json.dumps(results, indent=2))
+    print(json.dumps(results | {"table": table(results)}, indent=2))
 
 
 if __name__ == "__main__":

@@ -224,10 +224,9 @@ def test_rollouts(smoke, alfworld_data):
 @pytest.mark.full
 def test_science(smoke):
     found = smoke("science")
-    assert found["audit"]["steps"] > 0 and found["fidelity"]["held-out"]["steps"] > 0
-    assert any(found["grpo"]["training"]["simulated_steps"].values())
-    assert all(found[arm]["training"]["real_steps"] > 0 for arm in ("ppo", "wm-ppo"))
-    assert all(found[arm]["after"]["real_steps"] > 0 for arm in ("grpo", "ppo", "wm-ppo"))
+    assert found["fidelity"]["steps"] > 0 and are_shares(*found["obstacles"]["find-living-thing"].values())
+    for arm in (found["grpo"], found["expert-iteration"]):
+        assert any(arm["training"]["simulated_steps"].values()) and are_shares(arm["test"]["success"])
 
 
 @pytest.mark.full
@@ -272,10 +271,9 @@ def test_streaming(smoke):
 @pytest.mark.full
 def test_teacher(smoke, alfworld_data):
     found = smoke("teacher")
-    assert all(found[part]["fidelity"]["steps"] > 0 for part in ("simulated-0", "no-checks", "no-facts"))
-    assert found["world-20-minutes"]["start"]["sampled"]["steps"] > 0 and are_shares(found["cloning"]["success"])
-    (fewer, _), (more, _) = found["headline"]["real_curve"]
-    assert 0 < fewer < more and found["further-0"]["real_steps"] > found["simulated-0"]["real_steps"]
+    assert found["retrieved-world-0"]["retrieval"] and found["cloning-0"]["wins"] > 0
+    spent = {name: arm["real_steps"] for name, arm in found["table"].items() if are_shares(arm["mean"])}
+    assert spent.pop("longer-clone") == 0 and len(spent) == 8 and all(spent.values())
 
 
 @pytest.mark.full

@@ -47,7 +47,9 @@ def train(kind, inputs, out, **changes):
     start, llama = json.loads((inputs / "models.json").read_text()).values()
     logs, overwrite = inputs / "logs.jsonl", changes.pop("overwrite", False)
     env = Lossy(7) if kind.endswith("-lossy") else Cloning(7)
-    grpo = sw.GrpoSettings(iterations=3, tasks=3, group=5, kl=0.1, revisit=0.4)
+    grpo = sw.GrpoSettings(
+        iterations=3, tasks=3, group=5, kl=0.1, revisit=0.4, steady=kind == "steady", keep_best=2 * (kind == "steady")
+    )
     online = sw.OnlineWorldSettings(max_tokens=8, objective="diffusion" if kind == "wm-ppo-diffusion" else None)
     pretrained = replace(WORLD, model=llama, steps=3, relabel_rate=0.0, batch_tokens=900, pass_tokens=200)
     worlds = {
@@ -63,6 +65,13 @@ def train(kind, inputs, out, **changes):
         how = sw.CloneSettings(steps=6, batch_tokens=600, compact=TINY, successes_only=False)
         return sw.clone_agent(logs, out, replace(how, **changes), overwrite=overwrite)
     extras = {"init": start, "overwrite": overwrite}
+    if kind in ("steady", "expert-iteration"):
+        extras["demonstrations"] = inputs / "walks.jsonl"
+    if kind == "expert-iteration":
+        how = sw.ExpertIterationSettings(
+            iterations=3, tasks=5, tries=3, replays=2, steps=2, batch_tokens=100, keep_best=2
+        )
+        return sw.train_agent(env, out, replace(how, **changes), **extras)
     if kind == "refreshed":
         env = sw.Simulator(env, sw.load_world(inputs / "world"), sw.SimulatorSettings(reward="replay"))
         extras["refresh"] = sw.RefreshSettings(rounds=2, episodes=5, steps=2, batch_tokens=100)

@@ -62,8 +62,8 @@ from steerworld.training.tracking import tracking as tracking
 from steerworld.workflows.audit import audit as audit
 from steerworld.workflows.collect import CollectSettings as CollectSettings
 from steerworld.workflows.collect import collect as collect
-from steerworld.workflows.demo import DemoSettings as DemoSettings
 from steerworld.workflows.demo import demo as demo
+from steerworld.workflows.demo_settings import DemoSettings as DemoSettings
 from steerworld.workflows.diagnose import DiagnoseSettings as DiagnoseSettings
 from steerworld.workflows.diagnose import diagnose_agent as diagnose_agent
 from steerworld.workflows.environments import check_env as check_env

@@ -9,7 +9,8 @@ import steerworld as sw
 from steerworld.agent.policy import Policy
 from steerworld.agent.prompts import PolicyConfig
 from steerworld.envs.actors import NoisyActor
-from steerworld.rl.grpo import clipped_loss, group_advantages, kl_estimate, make_rows
+from steerworld.rl.advantages import group_advantages
+from steerworld.rl.grpo import clipped_loss, kl_estimate, make_rows
 
 from helpers import KITCHEN_WIN, TINY, Doors, Kitchen, Script, TextWorld, run, truthful
 
@@ -37,7 +38,7 @@ def test_a_rejected_episode_is_a_failure_and_an_errored_one_is_left_out(model):
     [won] = run(Doors(), Script("red"), ["0"])
     group = [won, replace(won, outcome="rejected"), replace(won, outcome="errored")]
     rows = make_rows(Policy(model, PolicyConfig(context=256, max_tokens=8)), group, sw.GrpoSettings(negative_weight=1))
-    assert [row.advantage for row in rows] == [1, -1]
+    assert [row.advantages for row in rows] == [[1, 1], [-1, -1]]
 
 
 def test_a_quick_win_beats_a_slow_one_and_negative_advantages_are_scaled(model):
@@ -46,7 +47,7 @@ def test_a_quick_win_beats_a_slow_one_and_negative_advantages_are_scaled(model):
     policy = Policy(model, PolicyConfig(context=2048, max_tokens=8))
     assert make_rows(policy, group, sw.GrpoSettings()) == []
     rows = make_rows(policy, group, sw.GrpoSettings(discount=0.9, negative_weight=0.25))
-    assert [row.advantage for row in rows] == pytest.approx([1, -0.25])
+    assert [row.advantages for row in rows] == [pytest.approx([1] * 7), pytest.approx([-0.25] * 8)]
 
 
 def test_groups_without_signal_are_counted_and_only_varying_tasks_are_revisited(tmp_path):

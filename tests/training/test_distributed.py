@@ -23,6 +23,8 @@ KINDS = [
     *SUPERVISED,
     "grpo",
     "grpo-lossy",
+    "steady",
+    "expert-iteration",
     "refreshed",
     "ppo",
     "ppo-lossy",

@@ -19,7 +19,7 @@ from helpers import TINY, TextWorld
 from trainers import WORLD, files, record, train, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-KINDS = ["world", "streamed", "lora", "clone", "grpo", "refreshed", "ppo", "wm-ppo"]
+KINDS = ["world", "streamed", "lora", "clone", "grpo", "steady", "expert-iteration", "refreshed", "ppo", "wm-ppo"]
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,12 @@ from steerworld.cli.output import report, report_dry_run
 from steerworld.core.errors import require, unknown
 
 agent_app = o.group("Clone, train, score and diagnose agents.")
-_ALGORITHMS = {"grpo": "GrpoSettings", "ppo": "PpoSettings", "wm-ppo": "WmPpoSettings"}
+_ALGORITHMS = {
+    "grpo": "GrpoSettings",
+    "expert-iteration": "ExpertIterationSettings",
+    "ppo": "PpoSettings",
+    "wm-ppo": "WmPpoSettings",
+}
 _Tasks = Annotated[int | None, Option(help="Play a random sample of this many tasks.")]
 
 
@@ -67,11 +72,18 @@ def _require_own_keys(user_settings: o.UserSettings, algorithm: str) -> None:
         )
 
 
+def _tunes_grpo(user_settings: o.UserSettings) -> bool:
+    """Return whether the user gave a setting that `steady` changes, which must stand even if it is the default."""
+    from steerworld.rl.grpo import STEADY  # It needs torch, which `--help` does not.
+
+    return any(key in user_settings for key in STEADY)
+
+
 @agent_app.command("train")
 def agent_train(
     env: o.Env,
     out: o.RunFolder,
-    algorithm: Annotated[str, Option(metavar="NAME", help="grpo, ppo or wm-ppo.")] = "grpo",
+    algorithm: Annotated[str, Option(metavar="NAME", help="grpo, expert-iteration, ppo or wm-ppo.")] = "grpo",
     world: Annotated[
         str | None,
         Option(metavar="MODEL", help="Train inside this world. Under wm-ppo, it is the world model to start from."),
@@ -92,10 +104,16 @@ def agent_train(
     branches: Annotated[int | None, Option(help="PPO: episodes that branch off each task's chain.")] = None,
     kl: Annotated[float | None, Option(help="GRPO: the weight of the KL divergence from the start.")] = None,
     revisit: Annotated[float | None, Option(help="GRPO: the share of tasks taken from those that vary.")] = None,
-    refresh_rounds: Annotated[int | None, Option(help="GRPO: times to retrain the world on real play.")] = None,
+    refresh_rounds: Annotated[int | None, Option(help="Times to retrain the world on real play.")] = None,
     refresh_episodes: Annotated[int | None, Option(help="Real episodes in each refresh round.")] = None,
     world_data: Annotated[
         list[Path] | None, Option(metavar="FILE", help="The world's training data, if it has moved.")
+    ] = None,
+    demonstrations: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Episodes to keep imitating. By default, --init's own.")
+    ] = None,
+    keep_best: Annotated[
+        int | None, Option(metavar="N", help="Hold out N tasks, and keep the weights that win most of them.")
     ] = None,
     split: o.Split = None,
     max_steps: o.MaxSteps = None,
@@ -112,9 +130,8 @@ def agent_train(
     """Train an agent by reinforcement learning, in the real environment or in a world."""
     if algorithm not in _ALGORITHMS:
         raise unknown("algorithm", algorithm, _ALGORITHMS)
-    if algorithm == "grpo":
-        require(branches is None, "--branches is for PPO; add --algorithm ppo or wm-ppo.")
-    else:
+    require(branches is None or "ppo" in algorithm, "--branches is for PPO; add --algorithm ppo or wm-ppo.")
+    if algorithm != "grpo":
         require(kl is None and revisit is None, f"--kl and --revisit are for GRPO; leave them out under {algorithm}.")
     initial_world, simulated_world = (world, None) if algorithm == "wm-ppo" else (None, world)
     require(not (examples and initial_world), "WM-PPO trains its world and shows it no examples; leave --examples out.")
@@ -126,11 +143,14 @@ def agent_train(
         branches=branches,
         kl=kl,
         revisit=revisit,
+        keep_best=keep_best,
         split=split,
         max_steps=max_steps,
         seed=seed,
     )
     _require_own_keys(user_settings, algorithm)
+    kind = getattr(sw, _ALGORITHMS[algorithm])
+    defaults = kind(steady=False) if algorithm == "grpo" and _tunes_grpo(user_settings) else kind()
     require(
         iterations is None or "step_budget" not in user_settings, "step_budget replaces --iterations; give one of them."
     )
@@ -139,7 +159,7 @@ def agent_train(
     if o.check_dry_run(dry_run, processes, out, overwrite):
         source, settings = (
             user_settings.without_world(env, simulated_world),
-            user_settings.apply(getattr(sw, _ALGORITHMS[algorithm])()),
+            user_settings.apply(defaults),
         )
         (source if simulated_world else o.steered(source, steer, mix)).task_ids(settings.split)
         return report_dry_run(
@@ -149,12 +169,13 @@ def agent_train(
         summary = sw.train_agent(
             o.steered(user_settings.environment(env, simulated_world, examples, spec, customer), steer, mix),
             out,
-            user_settings.apply(getattr(sw, _ALGORITHMS[algorithm])()),
+            user_settings.apply(defaults),
             init=init,
             agent=agent_settings,
             world=initial_world,
             refresh=refresh,
             world_data=world_data,
+            demonstrations=demonstrations or None,
             overwrite=overwrite,
         )
         report(summary, as_json)

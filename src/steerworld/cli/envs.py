@@ -88,9 +88,12 @@ def env_tasks(
 def env_spec(
     env: o.Env,
     out: Annotated[Path, Option(metavar="FILE.yaml", help="The spec file to write; its tables go beside it.")],
+    runs: Annotated[
+        bool, Option("--runs", help="Write a spec that runs as a world, not one that only judges.")
+    ] = False,
     overwrite: o.Overwrite = False,
     plugins: o.Plugins = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Write the spec and the tables of a built-in environment's tools."""
-    report(sw.write_env_spec(env, out, overwrite=overwrite), as_json)
+    report(sw.write_env_spec(env, out, overwrite=overwrite, runs=runs), as_json)

@@ -170,20 +170,21 @@ def report_audit(summary: dict[str, Json]) -> None:
 
 
 def report_demo(summary: dict[str, Json]) -> None:
-    def rate(key: str) -> str:
-        return f"{summary[key]:.1%} ({_cell(summary[key + '_interval'], 'interval')})"
-
-    gain, (low, high) = summary["real_success_after"] - summary["real_success_before"], summary["gain_interval"]
+    """Print how far the simulator can be trusted, and then three lines: before, after, and the real steps spent."""
+    before, after, steps = summary["real_success_before"], summary["real_success_after"], summary["real_steps"]
     exact, distinct = summary["world_exact_match"], summary["world_exact_match_distinct"]
     rows = [
-        ("Real success before", rate("real_success_before")),
-        ("Real success after", rate("real_success_after")),
-        ("Gain", f"{100 * gain:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"),
         ("Success in the simulator", f"{summary['simulated_success']:.1%}"),
+        ("False wins", str(summary["false_wins"])),
         ("World's exact match", "-" if exact is None else f"{exact:.1%} ({distinct:.1%} of distinct steps)"),
-        ("Real steps used", _cell(summary["real_steps"])),
-        ("Simulated steps in GRPO", _cell(summary["simulated_steps"])),
-        ("Episodes rejected in GRPO", f"{summary['rejected_episodes']:.1%}"),
+        ("Simulated steps in training", _cell(summary["simulated_steps"])),
+        ("Episodes rejected in training", f"{summary['rejected_episodes']:.1%}"),
         ("Time", f"{summary['seconds'] / 60:.1f} minutes"),
     ]
-    print_table(rows, f"{summary['environment']}, {summary['scored_on']}: {summary['tasks']} tasks, 95% intervals")
+    print_table(rows, f"{summary['environment']}, {summary['scored_on']}: {summary['tasks']} tasks")
+    low, high = (100 * end for end in summary["gain_interval"])
+    print(f"Before: the clone won {before:.1%} of the real tasks.")
+    change = f"{100 * (after - before):+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+    print(f"After: the agent won {after:.1%}, a change of {change}.")
+    spent = steps["world_data"] + steps["grpo"]
+    print(f"Real steps spent: {spent:,}, beside the {steps['demonstrations']:,} of the demonstrations.")

@@ -32,8 +32,8 @@ def demo(
     out = out or next(folder for folder in folders if not folder.exists())
     with sw.tracking(*track or ()):
         summary = sw.demo(real, out, settings, overwrite=overwrite)
-    (print_json if as_json else report_demo)(summary)
     print_stderr(f"The summary, episodes and models are in {out}. Open {out / 'report.html'} in a browser.")
+    (print_json if as_json else report_demo)(summary)
 
 
 def write_report(

@@ -164,8 +164,8 @@ class ToolBackend(Environment):
         """Give the next action a page of that size, and return whether it is an action that has pages."""
 
     @abstractmethod
-    def write_spec(self, file: Path, overwrite: bool) -> None:
-        """Write the spec of the tools, with their tables beside it."""
+    def write_spec(self, file: Path, overwrite: bool, *, runs: bool = False) -> None:
+        """Write the spec of the tools, with their tables beside it: one that `runs`, or one that only judges."""
 
 
 class SolutionSource(Environment):

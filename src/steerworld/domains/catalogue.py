@@ -25,19 +25,21 @@ class BuiltInEnv:
     """The factory, which takes an instance of `settings`."""
     settings: type = NoSettings
     demo: Json = field(default_factory=dict)
-    """The settings in which its demo differs from the defaults of `DemoSettings`."""
+    """The settings in which its demo differs from the common recipe."""
 
 
 _HOUSEHOLD_DEMO = {
-    "clone": {"steps": 230},
-    "world": {"steps": 700},
-    "grpo": {"iterations": 45, "tasks": 10, "group": 4, "max_steps": 16},
+    "world": {"steps": 450, "show_spec": False},
+}
+_ALFWORLD_DEMO = {
+    "world": {"steps": 500, "show_spec": False},
+    "expert_iteration": {"iterations": 10},
+    "refresh": {"rounds": 3, "episodes": 115},
 }
 _SHOP_DEMO = {
-    "policy_episodes": 200,
-    "noisy_episodes": 200,
+    "clone": {"steps": 300, "compact": {"json_tokens": True}, "show_tools": False},
+    "world_kind": "spec",
     "faulty_episodes": 900,
-    "clone": {"steps": 90, "compact": {"json_tokens": True}, "show_tools": False},
     "world": {
         "objective": "autoregressive",
         "steps": 1000,
@@ -45,14 +47,17 @@ _SHOP_DEMO = {
         "history": None,
         "relabel_rate": 0.0,
     },
-    "grpo": {"iterations": 80, "tasks": 16, "max_steps": 8, "revisit": 0.5},
+    "expert_iteration": {"max_steps": 12},
+    "refresh": {"rounds": 0},
     "evaluation": {"max_steps": 20},
 }
 BUILT_IN = {
     "household": BuiltInEnv("generated houses with ALFWorld's rules", lambda _: Household(), demo=_HOUSEHOLD_DEMO),
     "shop": BuiltInEnv("customers, orders, stock and refunds, behind JSON tools", lambda _: Shop(), demo=_SHOP_DEMO),
-    "alfworld": BuiltInEnv("the official games on our engine", lambda _: Alfworld()),
-    "alfworld-official": BuiltInEnv("the official games on the official engine", lambda _: AlfworldOfficial()),
+    "alfworld": BuiltInEnv("the official games on our engine", lambda _: Alfworld(), demo=_ALFWORLD_DEMO),
+    "alfworld-official": BuiltInEnv(
+        "the official games on the official engine", lambda _: AlfworldOfficial(), demo=_ALFWORLD_DEMO
+    ),
     "scienceworld": BuiltInEnv("30 kinds of science experiment, in text", ScienceWorld, ScienceSettings),
     "bfcl": BuiltInEnv("800 conversations with function calls", Bfcl, BfclSettings),
     "appworld": BuiltInEnv("everyday apps, one API call at a time", Appworld, AppworldSettings),

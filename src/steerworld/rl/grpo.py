@@ -1,11 +1,14 @@
 """Multi-turn GRPO, in any environment, real or simulated.
 
 Departures from the original (Shao et al., 2024):
-- An episode's one advantage goes to every action token in it. Observations carry no loss.
+- An episode's advantage goes to every action token in it. Observations carry no loss.
 - An episode's loss is the mean over its action tokens, as in the original. Failures run to the step limit, so a mean
   over the whole batch's tokens would be dominated by them, and a small model then learns little.
 - A group whose rewards are all equal has no signal and is skipped.
 - A rejected episode counts as a failure. If it were dropped, the agent would learn to go where the world is wrong.
+
+Most actions of a lost episode were right, so its one advantage is mostly noise. The `STEADY` settings blame steps in
+place of episodes, push down less than up, keep the demonstrations in the loss, and average the weights.
 """
 
 import math
@@ -59,7 +62,10 @@ class GrpoSettings(LoraSettings):
     """The settings of GRPO, which compares the rewards within a group of rollouts of each task."""
 
     steady: bool | None = None
-    """Give the settings that are at their defaults the values of `STEADY`. By default, only for a compact agent."""
+    """Give the settings that are at their defaults the values of `STEADY`.
+
+    By default it does so for a compact agent, unless one of those settings or the learning rate has been changed.
+    """
     iterations: int = 60
     tasks: int = 8
     group: int = 8
@@ -116,10 +122,11 @@ STEADY: dict[str, Json] = {
 
 def steadied(settings: GrpoSettings, backbone: Backbone) -> GrpoSettings:
     """Return the settings with which this backbone is trained."""
-    if not (isinstance(backbone, Compact) if settings.steady is None else settings.steady):
-        return replace(settings, steady=False)
     usual = GrpoSettings()
     changes = {name: value for name, value in STEADY.items() if getattr(settings, name) == getattr(usual, name)}
+    is_untuned = len(changes) == len(STEADY) and settings.learning_rate is None
+    if not (is_untuned and isinstance(backbone, Compact) if settings.steady is None else settings.steady):
+        return replace(settings, steady=False)
     return replace(settings, steady=True, **changes)
 
 

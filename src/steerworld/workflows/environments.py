@@ -88,13 +88,18 @@ def check_env(env: PathLike | Environment, settings: CheckSettings | None = None
 
 
 @guarded
-def write_env_spec(env: PathLike | Environment, out: PathLike, *, overwrite: bool = False) -> dict[str, Json]:
-    """Write the spec file of a built-in environment's JSON tools, with their tables beside it."""
+def write_env_spec(
+    env: PathLike | Environment, out: PathLike, *, overwrite: bool = False, runs: bool = False
+) -> dict[str, Json]:
+    """Write the spec file of a built-in environment's JSON tools, with their tables beside it.
+
+    With `runs` it is an executable spec, which is a world. Otherwise it only judges a trained world's answers.
+    """
     source, file = unsteered(make_env(env)), check_writable(out, overwrite)
     if not isinstance(source, ToolBackend):
         raise SteerworldError(f"{source.name} has no spec of JSON tools; for logs, use `steerworld spec infer`.")
     with together():
-        source.write_spec(file, overwrite)
+        source.write_spec(file, overwrite, runs=runs)
     with unguarded():
         return {"spec": str(file), "tables": list(read_spec(file).tables)}
 

@@ -12,12 +12,14 @@ from steerworld.models.hub.size import Size, size_of
 from steerworld.models.packing import MOST_TOKENS
 from steerworld.models.store import check_model, pretrained_source
 from steerworld.models.uses import LoraSettings, Use, is_endpoint, tuning_of
+from steerworld.rl.expert_iteration import ExpertIterationSettings
 from steerworld.rl.grpo import GrpoSettings
 from steerworld.rl.ppo import PpoSettings
 from steerworld.rl.wm_ppo import WmPpoSettings
+from steerworld.training.supervised import FitSettings
 from steerworld.world.settings import WorldSettings
 
-Settings = WorldSettings | CloneSettings | GrpoSettings | PpoSettings
+Settings = WorldSettings | CloneSettings | GrpoSettings | ExpertIterationSettings | PpoSettings
 
 
 def _size(name: PathLike | None, use: Use | None) -> Size | None:
@@ -69,6 +71,18 @@ class _MemoryBudget:
         self.bytes["caches_at_most"] += 3 * size.cached * tokens
 
 
+def _episodes_at_once(settings: GrpoSettings | ExpertIterationSettings | PpoSettings, processes: int) -> int:
+    if isinstance(settings, ExpertIterationSettings):
+        return min(settings.batch, -(-settings.tasks // processes))
+    for_each_task = settings.group if isinstance(settings, GrpoSettings) else 1 + settings.branches
+    return -(-settings.tasks * for_each_task // processes)
+
+
+def _cloned_tokens(settings: Settings) -> int:
+    """Return the tokens in a pass of expert iteration's cloning."""
+    return min(settings.batch_tokens, FitSettings.pass_tokens) if isinstance(settings, ExpertIterationSettings) else 0
+
+
 def estimate_memory(
     settings: Settings,
     *,
@@ -97,13 +111,14 @@ def estimate_memory(
     else:
         require(not is_endpoint(init), "An endpoint cannot be trained; collect its episodes and clone them.")
         size, world_dims, context = _size(init, "agent"), _size(world, None), default_context(agent or AgentSettings())
-        rollouts_per_task = settings.group if isinstance(settings, GrpoSettings) else 1 + settings.branches
-        tokens = -(-settings.tasks * rollouts_per_task // processes) * context
+        tokens = _episodes_at_once(settings, processes) * context
         if size:
             budget.add_trainable(size)
-            budget.add_pass(size, MOST_TOKENS + context)
+            budget.add_pass(size, max(MOST_TOKENS, _cloned_tokens(settings)) + context)
             budget.add_cache(size, tokens)
-            if isinstance(settings, PpoSettings) or settings.kl:  # The critic, or the reference policy.
+            if isinstance(settings, PpoSettings) or (
+                isinstance(settings, GrpoSettings) and settings.kl
+            ):  # The critic, or the reference policy.
                 budget.add_trainable(size, frozen=isinstance(settings, GrpoSettings))
         else:
             check_model("compact", "agent", tuning_of(settings))

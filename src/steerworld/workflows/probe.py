@@ -17,7 +17,7 @@ from steerworld.rl.waste import WasteTracker, last_streak
 from steerworld.simulator.simulator import SimulatorParts
 from steerworld.world.model import WorldModel
 
-_UNSURE, _STRAY_RATE, _PATIENCE, _BATCH = 0.1, 0.5, 6, 64
+_UNSURE, _STRAY_RATE, _PLAIN_RATE, _PATIENCE, _BATCH = 0.1, 0.5, 0.5, 6, 64
 
 
 class Probe(NamedTuple):
@@ -71,7 +71,8 @@ def probe(
     """Play real episodes with the policy, and stray from it where the world is in doubt.
 
     At half of the steps, the policy's action and `count` strays from it are put to the world. The one that it doubts
-    most is taken, unless it is sure of them all. The other steps are the policy's, so that episodes get somewhere.
+    most is taken, unless it is sure of them all. Half of the episodes never stray: they reach the late steps of a
+    task, which a world that has seen few of them refuses with no doubt at all.
     """
     plans = {RunningEpisode(one.task, one.seed, policy.uses_actions): one.script for one in probes}
     trackers = {run: WasteTracker(run.task) for run in plans}
@@ -90,7 +91,8 @@ def probe(
         chosen.update(zip(views, policy.act(list(views.values())) if views else (), strict=True))
         options: list[tuple[RunningEpisode, str]] = []
         for run, view in views.items():
-            if (rng := keyed_random("probe", view.seed)).random() < _STRAY_RATE:
+            is_plain = keyed_random("plain", run.seed).random() < _PLAIN_RATE
+            if (rng := keyed_random("probe", view.seed)).random() < _STRAY_RATE and not is_plain:
                 actions = dict.fromkeys([chosen[run].text, *strays(view, chosen[run].text, count, rng)])
                 options += [(run, action) for action in actions if follower_of(run).is_for_the_world(action)]
         most = dict.fromkeys(views, _UNSURE)

@@ -29,6 +29,7 @@ from steerworld.models.store import find_model_folder, new_model, require_separa
 from steerworld.models.uses import tuning_of
 from steerworld.rl.expert_iteration import ExpertIteration, ExpertIterationSettings
 from steerworld.rl.grpo import Grpo, GrpoSettings, steadied
+from steerworld.rl.held_out import split_off
 from steerworld.rl.online_world import WORLD, OnlineWorld
 from steerworld.rl.ppo import Ppo, PpoSettings
 from steerworld.rl.wm_ppo import WmPpo, WmPpoSettings
@@ -237,6 +238,7 @@ def train_agent(
         with unguarded():  # An agent may be trained further in its own folder.
             policy = open_policy(init, agent, tuning=tuning_of(settings), seed=settings.seed)
     require_separate_output(policy.model.backbone, folder)
+    trained_on, _ = split_off(ids, 0 if isinstance(settings, PpoSettings) else settings.keep_best)
     if isinstance(settings, GrpoSettings):
         settings = steadied(as_begun(settings, folder, overwrite), policy.model.backbone)
     shown, files = demonstrations_for(settings, demonstrations, init)
@@ -262,7 +264,7 @@ def train_agent(
             return _run_ppo(source, policy, ids, trainer, adviser, run)
     refresher = None
     if refresh.rounds and isinstance(source, Simulator):
-        refresher = Refresher(source, ids, refresh, settings, world_data, folder)
+        refresher = Refresher(source, trained_on, refresh, settings, world_data, folder)
         require_inputs_apart(folder, parts)
         inputs |= {"refresh": to_plain(refresh)}
         basis["world_data_digest"] = refresher.data_digest

@@ -94,7 +94,8 @@ def _sources(run: StoredRun) -> tuple[Path, Path] | None:
     """Return the paths of the run's own world and of its latest real episodes, or None if it has no world."""
     folder = run.folder
     if run.command == "demo":
-        return last_world(folder), folder / "episodes" / "after.jsonl.gz"
+        is_model = run.record["settings"].get("world_kind") != "spec"
+        return (last_world(folder), folder / "episodes" / "after.jsonl.gz") if is_model else None
     return (folder / "world", folder / "samples.jsonl") if run.inputs.get("algorithm") == "wm-ppo" else None
 
 

@@ -1,5 +1,7 @@
 """The shop as an environment. Its reward compares the final database with the one that the reference actions leave."""
 
+import json
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -36,6 +38,16 @@ class _Session:
             for action in self.reference:
                 wanted.answer(action["name"], action["arguments"])
             return self.engine.ends_as(wanted, answered="answer" in self.reference[-1]["arguments"])
+
+
+def _running(judging: Json) -> Json:
+    """Return the spec that runs, from the one that judges. In it `session` is a reserved name, so that selector is `login`."""
+    kept = {
+        name: {key: tool[key] for key in tool if key not in ("output", "shows")}
+        for name, tool in judging["tools"].items()
+    }
+    renamed = json.loads(re.sub(r"\bsession\b", "login", json.dumps(kept)))
+    return merge(judging | {"tools": renamed}, read_plain(Path(__file__).with_name("running.yaml")))
 
 
 class Shop(ToolBackend):
@@ -90,10 +102,11 @@ class Shop(ToolBackend):
             session.engine.page_size = size
         return paged
 
-    def write_spec(self, file: Path, overwrite: bool) -> None:
+    def write_spec(self, file: Path, overwrite: bool, *, runs: bool = False) -> None:
         tables = check_writable(file.with_name(f"{file.stem}.tables.db"), overwrite)
         told = {tool.name: {"description": tool.description, "input": tool.parameters} for tool in TOOLS}
-        plain = merge(read_plain(Path(__file__).with_name("spec.yaml")), {"tools": told})
+        plain = read_plain(Path(__file__).with_name("spec.yaml"))
+        plain = merge(_running(plain) if runs else plain, {"tools": told})
         with staged(tables) as temporary:
             temporary.write_bytes(image())
         write_spec(file, replace(spec_of(plain, file), tables=absolute([tables])))
