@@ -14,6 +14,8 @@ import statistics
 from dataclasses import replace
 from functools import cached_property, partial
 
+from house_baseline import Rules
+
 import steerworld as sw
 from steerworld.core.serialisation import updated
 from steerworld.domains.house.env.environment import Alfworld
@@ -92,6 +94,7 @@ class Study(Parts):
             arms = {"expert-iteration": self.demo, "grpo": self.grpo, "cloning": self.cloning}
             arms |= {name: partial(self.for_real, name) for name in REAL}
             arms |= {"retrieved-world": self.retrieved_world, "longer-clone": self.longer_clone}
+            arms |= {"fidelity": self.fidelity, "plain-grpo": self.plain_grpo}
             arms |= {f"retrieved-{name}": partial(self.with_retrieved, name) for name in SIMULATED}
             self.parts |= {f"{name}-{seed}": partial(arm, seed) for name, arm in arms.items()}
 
@@ -139,6 +142,16 @@ class Study(Parts):
 
     def grpo(self, seed, folder):
         return self.simulated(seed, folder, self.real, self.start(seed) / "world", SIMULATED["grpo"], RECIPE.refresh)
+
+    def plain_grpo(self, seed, folder):
+        settings = replace(SIMULATED["grpo"], steady=False)
+        return self.simulated(seed, folder, self.real, self.start(seed) / "world", settings, RECIPE.refresh)
+
+    def fidelity(self, seed, _):
+        """The final world and the rules with no network, on the final agent's real play."""
+        episodes, world = self.start(seed) / "episodes" / "after.jsonl.gz", self.start(seed) / "agent" / "world"
+        worlds = {"world": sw.load_world(world), "rules": Rules(older=True)}
+        return {name: sw.evaluate_world(one, episodes)["exact_match"] for name, one in worlds.items()}
 
     def retrieving_data(self, seed):
         return [replace(one, task=replace(one.task, domain="house_retrieved")) for one in self.world_data(seed)]

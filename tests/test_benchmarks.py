@@ -273,7 +273,7 @@ def test_teacher(smoke, alfworld_data):
     found = smoke("teacher")
     assert found["retrieved-world-0"]["retrieval"] and found["cloning-0"]["wins"] > 0
     spent = {name: arm["real_steps"] for name, arm in found["table"].items() if are_shares(arm["mean"])}
-    assert spent.pop("longer-clone") == 0 and len(spent) == 8 and all(spent.values())
+    assert spent.pop("longer-clone") == 0 and len(spent) == 9 and all(spent.values())
 
 
 @pytest.mark.full

@@ -18,7 +18,8 @@ from steerworld.cli.main import app, main
 
 ROOT = Path(__file__).parents[2]
 _FEW = "demonstrations=10 policy_episodes=2 near_miss_episodes=5 noisy_episodes=2 faulty_episodes=2 clone.steps=2 "
-_FEW += "world.steps=2 world.max_tokens=8 grpo.iterations=1 grpo.tasks=1 grpo.max_steps=2 evaluation.tasks=2 "
+_FEW += "world.steps=2 world.max_tokens=8 evaluation.tasks=2 expert_iteration.iterations=1 "
+_FEW += "expert_iteration.tasks=2 expert_iteration.steps=1 expert_iteration.max_steps=2 "
 _FEW += "evaluation.max_steps=2"
 _CUTS = {
     "demo": "".join(f" --set {one}" for one in _FEW.split()),
@@ -30,6 +31,7 @@ _CUTS = {
     "agent eval": "--tasks 2 --max-steps 2",
     "agent diagnose": "--tasks 2 --max-steps 2 --set offline_episodes=2",
     "--refresh-rounds": "--refresh-rounds 1 --refresh-episodes 2 --set refresh.steps=1",
+    "--algorithm expert-iteration": "--set steps=1 --keep-best 2",
     "--actor near-miss": "--max-steps 3",
     "--agent runs/": "--max-steps 3",
     "--algorithm wm-ppo": "--set warm_up=1 --set world.max_tokens=8",
@@ -78,11 +80,12 @@ def test_every_command_has_only_flags_that_exist():
 
 @pytest.mark.full
 def test_the_quick_start_and_then_each_algorithm(follow, tmp_path):
-    for page in ("quick-start", "diffusion", "grpo", "ppo", "wm-ppo"):
+    for page in ("quick-start", "diffusion", "grpo", "expert-iteration", "ppo", "wm-ppo"):
         for command in commands(f"docs/{page}.md"):
             follow(*command)
+    follow(*[*commands("docs/worlds.md")][-1])
     finished = {summary.parent.name for summary in tmp_path.glob("runs/*/summary.json")}
-    assert finished == {"demo", "clone", "world", "agent", "blocks", "real", "refreshed", "ppo", "wm-ppo"}
+    assert finished == {"demo", "clone", "world", "agent", "blocks", "real", "iterated", "refreshed", "ppo", "wm-ppo"}
     named = re.findall(r"`(\w+)`", (ROOT / "docs/quick-start.md").read_text().split("tells you |")[1].split("Now")[0])
     assert named and {*named} <= json.loads((tmp_path / "runs/demo/summary.json").read_text()).keys()
 

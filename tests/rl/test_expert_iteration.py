@@ -149,27 +149,30 @@ def test_a_mistake_is_read_but_not_imitated(model):
     shard = shard_of(policy, [Lesson(episode, mistakes=(0,))], Variety([], VarietySettings(), 0, compact=False))
     example = shard.make(shard.windows[0], None)
     assert model.tokenizer.decode(example.targets) == "".join(WIN)
-    assert "digNothing happens." in model.tokenizer.decode(shard.windows[0].tokens)
+    assert "Nothing happens." in model.tokenizer.decode(shard.windows[0].tokens)
 
 
 @pytest.fixture(scope="module")
 def stubborn(tmp_path_factory):
-    """An agent that was never shown to open the fridge, and so never wins."""
+    """An agent that tries again and again to take the apple from the closed fridge, and so never gets the apple."""
     folder = tmp_path_factory.mktemp("stubborn")
-    sw.write_episodes(folder / "shown.jsonl", [played(WIN[0], *WIN[2:]), played(WIN[0], *WIN[2:], "open table 1")])
+    sw.write_episodes(folder / "shown.jsonl", [played(WIN[0], *[WIN[2]] * 4), played("open fridge 1")])
     how = {"steps": 60, "batch_tokens": 300, "successes_only": False, "renumber_rate": 0, "reword_rate": 0}
     sw.clone_agent(folder / "shown.jsonl", folder / "agent", sw.CloneSettings(compact=TINY, **how))
     return folder / "agent"
 
 
-def test_the_search_wins_what_the_policy_alone_loses_and_never_repeats_a_refused_action(stubborn):
+def test_the_search_gets_past_where_the_policy_is_stuck(stubborn):
     policy, settings = sw.load_agent(stubborn, temperature=0.3), replace(BRIEF, tries=6, max_steps=20)
-    assert all(one.outcome != "success" for one in run(Kitchen(), policy, ["kitchen"] * 16, max_steps=20))
+    alone = run(Kitchen(), policy, ["kitchen"] * 16, max_steps=20)
+    assert not any(step.observation == KITCHEN_WIN[2][1] for one in alone for step in one.steps)
     search = Search(Kitchen(), policy, settings, [played(*WIN)], ())
-    assert search.wins([Try(Kitchen().task("kitchen"), seed) for seed in range(16)])
-    for episode in search.first_tries:
-        first, refused, following = episode.steps[:3]
-        assert refused.observation == "Nothing happens." and following.action.text != refused.action.text
+    search.wins([Try(Kitchen().task("kitchen"), seed) for seed in range(16)])
+    assert any(
+        step.observation == KITCHEN_WIN[2][1] for one in [*search.first_tries, *search.others] for step in one.steps
+    )
+    following = [actions_of(one)[2] for one in search.first_tries if actions_of(one)[:2] == [WIN[0], WIN[2]]]
+    assert following.count(WIN[2]) < len(following) / 2
 
 
 def test_repeats_that_the_demonstrations_need_are_not_taken_for_circles(tmp_path):

@@ -13,7 +13,7 @@ from steerworld.rl.grpo import advantages_of, entropy_of, grpo_loss, make_rows, 
 from steerworld.rl.held_out import BestWeights
 from steerworld.training.averaging import WeightAverage
 
-from helpers import KITCHEN_WIN, TINY, Doors, Kitchen, Script, run
+from helpers import KITCHEN_WIN, TINY, Doors, Kitchen, Script, backbones, run
 
 WIN = [action for action, _ in KITCHEN_WIN]
 
@@ -42,6 +42,7 @@ def test_wasted_steps_are_blamed_even_if_every_episode_is_lost_and_a_wins_repeat
     assert advantages_of([won, lost], sw.GrpoSettings(waste_penalty=0.5))[0] == [1, -0.5, *[1] * 7]
 
 
+@backbones("compact")
 def test_only_an_untuned_compact_agent_is_steady_unless_told(model):
     def values(**changes):
         found = steadied(sw.GrpoSettings(**changes), model.backbone)

@@ -12,6 +12,7 @@ import torch
 
 import steerworld as sw
 from steerworld.core.locks import locked
+from steerworld.core.serialisation import updated
 from steerworld.training.run import Run
 
 from corridor import Cloning
@@ -281,6 +282,22 @@ def test_a_stopped_demo_keeps_what_it_has_trained(tmp_path):
     (tmp_path / "run.json").write_text(written)
     with signalled(at=0) as rest:
         sw.demo("household", tmp_path, plan)
+    assert [run.folder.name for run in rest] == ["world", "agent"]
+
+
+def test_a_demo_that_was_stopped_under_an_earlier_recipe_goes_on_with_that_recipe(tmp_path):
+    plan = updated(sw.DemoSettings(), {"demonstrations": 4, "policy_episodes": 0, "near_miss_episodes": 3})
+    plan = replace(plan, noisy_episodes=0, clone=sw.CloneSettings(steps=2, batch_tokens=100, compact=TINY))
+    plan = replace(plan, world=replace(WORLD, steps=3, max_tokens=8), evaluation=sw.EvalSettings(tasks=1, max_steps=2))
+    plan = replace(plan, grpo=sw.GrpoSettings(iterations=1, tasks=1, group=2, max_steps=2))
+    with signalled(at=4), pytest.raises(KeyboardInterrupt):
+        sw.demo("household", tmp_path, plan)
+    record = json.loads((tmp_path / "run.json").read_text())
+    for key in ("algorithm", "expert_iteration", "guide", "world_kind"):
+        del record["settings"][key]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    with signalled(at=0) as rest:
+        assert sw.demo("household", tmp_path)["algorithm"] == "grpo"
     assert [run.folder.name for run in rest] == ["world", "agent"]
 
 

@@ -3,6 +3,10 @@ import json
 import pytest
 
 import steerworld as sw
+from steerworld.cli.output import report_demo
+from steerworld.core.serialisation import updated
+from steerworld.training.progress import _time_left, stages
+from steerworld.workflows.demo_settings import trainer_of
 
 from helpers import KITCHEN_WIN, TINY, Kitchen, Script, run
 
@@ -77,3 +81,52 @@ def test_collection_is_repeatable_and_repeats_no_task_early(tmp_path):
         sw.collect("household", tmp_path / name, settings)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     assert len({episode.task.id for episode in sw.read_episodes(tmp_path / "a")}) == 300
+
+
+def brief(name, **changes):
+    small = {"steps": 2, "batch_tokens": 200, "compact": {"layers": 1, "width": 16, "heads": 1}}
+    counts = {"demonstrations": 4, "policy_episodes": 2, "near_miss_episodes": 2, "noisy_episodes": 2, "clone": small}
+    counts |= {"expert_iteration": {"iterations": 2, "tasks": 2, "tries": 2, "steps": 1, "max_steps": 3}}
+    counts |= {"refresh": {"episodes": 2, "steps": 1}, "evaluation": {"tasks": 2, "max_steps": 2}}
+    counts |= {} if name == "shop" else {"world": small | {"max_tokens": 8}}
+    return updated(updated(sw.DemoSettings.for_env(name), counts), changes)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_recipe_asks_the_expert_for_demonstrations_only_and_ends_with_three_lines(tmp_path, monkeypatch, capsys):
+    env, asked = sw.make_env("household"), []
+    monkeypatch.setattr(env, "expert", lambda expert=env.expert: asked.append(1) or expert())
+    with sw.quiet(False):
+        summary = sw.demo(env, tmp_path, brief("household"))
+    refreshed = sum(len(one.steps) for one in sw.read_episodes(tmp_path / "agent/refresh/1.jsonl.gz"))
+    assert asked == [1] and summary["algorithm"] == "expert-iteration" and summary["real_steps"]["grpo"] == refreshed
+    assert " min left" in capsys.readouterr().err
+    report_demo(summary)
+    before, after, spent = capsys.readouterr().out.splitlines()[-3:]
+    assert before.startswith("Before: ") and after.startswith("After: ")
+    assert spent.startswith(f"Real steps spent: {summary['real_steps']['world_data'] + refreshed},")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_shops_demo_trains_in_its_spec_and_takes_no_real_step_for_it(tmp_path):
+    summary = sw.demo("shop", tmp_path, brief("shop"))
+    assert summary["real_steps"]["world_data"] == summary["real_steps"]["grpo"] == 0
+    assert not (tmp_path / "world").exists() and (tmp_path / "report.html").exists()
+    assert json.loads((tmp_path / "agent/run.json").read_text())["inputs"]["simulator"]["spec"].endswith("spec.yaml")
+
+
+def test_a_program_that_tunes_the_demos_grpo_still_gets_grpo():
+    assert isinstance(trainer_of(brief("household")), sw.ExpertIterationSettings)
+    assert trainer_of(brief("household", grpo={"iterations": 1})).iterations == 1
+    assert isinstance(trainer_of(sw.DemoSettings.for_env("household", model="other")), sw.ExpertIterationSettings)
+
+
+def test_the_time_left_follows_the_pace_so_far(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("steerworld.training.progress.time.monotonic", lambda: now[0])
+    with stages({"first": 90, "second": 600}) as begin:
+        begin("first")
+        now[0] = 210  # With the 30 s that are taken on trust, 120 s of work have taken 240.
+        begin("second")
+        assert _time_left(0) == ", 20 min left"
+    assert _time_left(0) == ""

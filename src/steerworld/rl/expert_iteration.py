@@ -2,7 +2,7 @@
 
 It follows Anthony et al. (2017) and ReST-EM (Singh et al., 2023). The expert is the policy with a search around it,
 which a simulator makes cheap:
-- Where the policy is refused or goes round in circles, it is made to take an action that it has not tried.
+- Where the policy is refused or goes round in circles, it is steered to an action that it has not tried.
 - A lost task is tried again, by a branch from where its episode may have gone wrong.
 - A win is cloned both tidied and as it was played, with no loss on its mistakes. The second teaches how to recover.
 

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import sqlite3
 from contextlib import closing
 
@@ -155,3 +156,19 @@ def test_a_stray_cursor_and_an_echo_of_broken_text_are_no_faults(shop_spec):
     strays = (call("list_orders", after="1234"), call("get_order", order_id="\ufffd").replace("\\ufffd", "\ufffd"))
     episodes = run(SHOP, Script(reference(task)[0], ORDERS, *strays, ORDERS, DONE), [task.id])
     assert sw.audit(episodes, spec=shop_spec)["violations"] == 0 and "\ufffd" in episodes[0].steps[3].observation
+
+
+def test_the_spec_that_runs_answers_and_rewards_as_the_real_shop_does(tmp_path):
+    """Only a new order's carrier and days differ, which nothing foretells."""
+
+    def told(episode):
+        return [re.sub(r', "carrier": .*', "", step.observation) for step in episode.steps], episode.outcome
+
+    shop, world = sw.make_env("shop"), sw.load_world(sw.write_env_spec("shop", tmp_path / "a.yaml", runs=True)["spec"])
+    ids = shop.task_ids("valid")[:40]
+    real = [*run(shop, shop.expert(), ids), *run(shop, erring(shop), ids, max_steps=12)]
+    for episode in real:
+        actor = Script(*(step.action.text for step in episode.steps))
+        [simulated] = run(sw.Simulator(shop, world), actor, [episode.task.id], max_steps=len(episode.steps))
+        assert told(simulated) == told(episode)
+    assert {"success", "failure"} <= {episode.outcome for episode in real}

@@ -41,7 +41,7 @@ class _Session:
 
 
 def _running(judging: Json) -> Json:
-    """Return the spec that runs, from the one that judges. In it `session` is a reserved name, so that selector is `login`."""
+    """Return the spec that runs, from the one that judges. It reserves `session`, so that selector is `login`."""
     kept = {
         name: {key: tool[key] for key in tool if key not in ("output", "shows")}
         for name, tool in judging["tools"].items()
