@@ -86,8 +86,9 @@ def test_play_takes_directives_from_a_flag_and_from_its_input(tmp_path):
 def test_the_stress_tutorial_runs_when_its_training_is_cut_short(tmp_path):
     shutil.copytree(ROOT / "examples/shop", tmp_path, dirs_exist_ok=True)
     demo, *lines = commands("stress-test.md")
-    few = "guide=expert demonstrations=100 policy_episodes=0 near_miss_episodes=40 noisy_episodes=0 faulty_episodes=150 clone.steps=20"
-    few += " world.steps=150 grpo.iterations=1 evaluation.tasks=5"
+    few = "guide=expert demonstrations=100 policy_episodes=0 near_miss_episodes=40 noisy_episodes=0"
+    few += " faulty_episodes=150 clone.steps=20 world.steps=150 evaluation.tasks=5 expert_iteration.iterations=1"
+    few += " expert_iteration.tasks=4 expert_iteration.steps=1"
     lines = [re.sub(r"--(tasks|iterations) \d+", r"--\1 2", line) for line in lines]
     _, played, stressed, *_ = runs = [shell(line, tmp_path) for line in (" --set ".join([demo, *few.split()]), *lines)]
     assert [done.stderr for done in runs if done.returncode] == []

@@ -8,6 +8,7 @@ import torch
 import steerworld as sw
 from steerworld.agent.policy import Policy
 from steerworld.agent.prompts import PolicyConfig
+from steerworld.cli.main import main
 from steerworld.rl.advantages import step_advantages
 from steerworld.rl.grpo import advantages_of, entropy_of, grpo_loss, make_rows, packed, steadied
 from steerworld.rl.held_out import BestWeights
@@ -118,3 +119,35 @@ def test_steady_training_raises_success_logs_its_metrics_and_trains_on_no_held_o
         assert not line["rows"] or (0 <= line["clipped"] <= 1 and line["kl"] >= 0 and line["kl_from_start"] >= 0)
     held = env.started[:3]
     assert sum(map(env.started.count, held)) == 3 * 9 and summary["real_steps"] == 2 * len(env.started)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--set steady=true --set temperature=1", "steady would change temperature"),
+        ("--algorithm ppo --keep-best 3", "keep_best is a setting of grpo and expert-iteration, not of ppo"),
+        ("--algorithm expert-iteration --demonstrations nope.jsonl", "Cannot read nope.jsonl"),
+        ("--algorithm expert-iteration --refresh-rounds 2", "no world to refresh"),
+        ("--keep-best 6000", "keep_best leaves none"),
+    ],
+)
+def test_a_dry_run_refuses_what_the_run_would(flags, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", f"steerworld agent train household --out out --dry-run {flags}".split())
+    with pytest.raises(SystemExit) as stop:
+        main()
+    assert stop.value.code == 2 and message in capsys.readouterr().err
+
+
+@backbones("compact")
+def test_one_part_of_the_steady_settings_can_be_taken_out(model):
+    found = steadied(sw.GrpoSettings(steady=True, waste_penalty=0), model.backbone)
+    assert (found.waste_penalty, found.step_weight) == (0, 1)
+
+
+def test_a_run_whose_entropy_has_doubled_says_so(tmp_path, monkeypatch):
+    entropies = iter([0.6, 1.5, 1.5, 1.5])
+    monkeypatch.setattr("steerworld.rl.grpo.entropy_of", lambda _: next(entropies))
+    with pytest.warns(UserWarning):
+        summary = sw.train_agent(Doors(), tmp_path, sw.GrpoSettings(iterations=4, tasks=1, group=2))
+    assert any("entropy rose from 0.60 to 1.50" in message for message in summary["warnings"])

@@ -1,8 +1,8 @@
 """The `agent` commands."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -65,18 +65,24 @@ def _require_own_keys(user_settings: o.UserSettings, algorithm: str) -> None:
     simulated = algorithm == "wm-ppo" and "simulator" in user_settings
     require(not simulated, "WM-PPO has no simulator; to check its predictions, set lookahead.checks.")
     keys = {name: {field.name for field in fields(getattr(sw, kind))} for name, kind in _ALGORITHMS.items()}
-    for other, known in keys.items():
-        foreign = min((key for key in known - keys[algorithm] if key in user_settings), default="")
-        require(
-            not foreign, f"{foreign} is a setting of {other}, not of {algorithm}; leave it out, or change --algorithm."
-        )
+    foreign = min((key for key in set().union(*keys.values()) - keys[algorithm] if key in user_settings), default="")
+    owners = " and ".join(name for name, known in keys.items() if foreign in known)
+    require(
+        not foreign, f"{foreign} is a setting of {owners}, not of {algorithm}; leave it out, or change --algorithm."
+    )
 
 
-def _tunes_grpo(user_settings: o.UserSettings) -> bool:
-    """Return whether the user gave a setting that `steady` changes, which must stand even if it is the default."""
+def _settings_of(user_settings: o.UserSettings, algorithm: str) -> Any:
+    """Return the algorithm's settings. One that `steady` would change stands as given, even if it is the default."""
     from steerworld.rl.grpo import STEADY  # It needs torch, which `--help` does not.
 
-    return any(key in user_settings for key in STEADY)
+    usual = getattr(sw, _ALGORITHMS[algorithm])()
+    given = [key for key in STEADY if key in user_settings and algorithm == "grpo"]
+    settings = user_settings.apply(replace(usual, steady=False) if given else usual)
+    for key in given if given and settings.steady else ():
+        is_kept = getattr(settings, key) != getattr(usual, key)
+        require(is_kept, f"steady would change {key}, which is at its plain value; leave one of the two out.")
+    return settings
 
 
 @agent_app.command("train")
@@ -149,8 +155,6 @@ def agent_train(
         seed=seed,
     )
     _require_own_keys(user_settings, algorithm)
-    kind = getattr(sw, _ALGORITHMS[algorithm])
-    defaults = kind(steady=False) if algorithm == "grpo" and _tunes_grpo(user_settings) else kind()
     require(
         iterations is None or "step_budget" not in user_settings, "step_budget replaces --iterations; give one of them."
     )
@@ -159,9 +163,12 @@ def agent_train(
     if o.check_dry_run(dry_run, processes, out, overwrite):
         source, settings = (
             user_settings.without_world(env, simulated_world),
-            user_settings.apply(defaults),
+            _settings_of(user_settings, algorithm),
         )
-        (source if simulated_world else o.steered(source, steer, mix)).task_ids(settings.split)
+        from steerworld.workflows.train_agent import check_plan
+
+        ids = (source if simulated_world else o.steered(source, steer, mix)).task_ids(settings.split)
+        check_plan(settings, ids, refresh, demonstrations or None, has_world=bool(simulated_world))
         return report_dry_run(
             sw.estimate_memory(settings, init=init, world=world, agent=agent_settings, processes=processes), as_json
         )
@@ -169,7 +176,7 @@ def agent_train(
         summary = sw.train_agent(
             o.steered(user_settings.environment(env, simulated_world, examples, spec, customer), steer, mix),
             out,
-            user_settings.apply(defaults),
+            _settings_of(user_settings, algorithm),
             init=init,
             agent=agent_settings,
             world=initial_world,

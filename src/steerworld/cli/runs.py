@@ -12,7 +12,9 @@ from steerworld.cli.output import print_json, print_stderr, report, report_demo
 
 
 def demo(
-    env: Annotated[str, Option("--env", metavar="ENV", help="household, shop or alfworld.")] = "household",
+    env: Annotated[
+        str, Option("--env", metavar="ENV", help="household, shop, alfworld, or one with an expert and goals.")
+    ] = "household",
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new folder, runs/demo-ENV-N.")] = None,
     model: o.ModelName = None,
     lora: o.Lora = None,

@@ -13,6 +13,7 @@ place of episodes, push down less than up, keep the demonstrations in the loss, 
 
 import math
 import statistics
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -81,13 +82,13 @@ class GrpoSettings(LoraSettings):
     """A positive reward is multiplied by this for each step, so that below 1 a quick win beats a slow one."""
     revisit: float = 0.0
     """The share of each iteration's tasks to take from those whose rewards varied when they were last played."""
-    step_weight: float = 0.0
+    step_weight: float | None = None
     """The weight of each step's advantage among the steps of its group that were taken in the same state."""
-    waste_penalty: float = 0.0
+    waste_penalty: float | None = None
     """What a refused step loses in advantage, and so does a repeated one in an episode that is not won."""
-    imitation: float = 0.0
+    imitation: float | None = None
     """The weight in the loss of imitating the demonstrations."""
-    average: float = 0.0
+    average: float | None = None
     """End with the moving average of the weights, over about this share of the run. With 0, end with the last."""
     optimiser: Literal["muon", "adam"] = "muon"
     """What trains a compact model's matrices. All other weights are trained by AdamW."""
@@ -173,7 +174,7 @@ def advantages_of(group: Sequence[Episode], settings: GrpoSettings) -> list[list
     local = step_advantages(group, waste) if settings.step_weight else [[0.0] * len(one.steps) for one in group]
 
     def combined(whole: float, own: float, wasted: bool) -> float:
-        advantage = whole + settings.step_weight * own
+        advantage = whole + (settings.step_weight or 0) * own
         advantage *= settings.negative_weight if advantage < 0 else 1
         return min(advantage, 0) - settings.waste_penalty if wasted and settings.waste_penalty else advantage
 
@@ -290,7 +291,7 @@ class Grpo:
         self._best = BestWeights(env, start, held_out, settings.iterations, settings.max_steps)
         self._curriculum = Curriculum(task_ids, settings.tasks, settings.revisit, settings.seed)
         self._total, self._rejections = EpisodeStats(), RejectionMonitor()
-        self._dialect = dialect_monitor(start)
+        self._dialect, self._entropies = dialect_monitor(start), list[float]()
         self._counts = {"iterations": 0, "updates": 0, "skipped_groups": 0}
         self._parts: dict[str, Trainer | None] = {
             "optimiser": self._optimiser,
@@ -304,10 +305,11 @@ class Grpo:
         }
 
     def state(self) -> State:
-        return {"counts": self._counts} | states_of(self._parts)
+        return {"counts": self._counts, "entropies": self._entropies} | states_of(self._parts)
 
     def restore(self, state: State) -> None:
         self._counts.update(state["counts"])
+        self._entropies = list(state.get("entropies", ()))
         restore_all(self._parts, state)
 
     def _play(self, iteration: int) -> list[Episode]:
@@ -353,7 +355,7 @@ class Grpo:
             passes = packed(distributed.share(sorted(minibatch, key=lambda row: row.group)))
             accumulate(self._backbone, passes, partial(loss_of, count))
             if self._imitation:
-                self._imitation.backward(_IMITATED_TOKENS, settings.imitation)
+                self._imitation.backward(_IMITATED_TOKENS, settings.imitation or 0)
             self._optimiser.step(min(1.0, 2 * (1 - iteration / settings.iterations)))
             self._counts["updates"] += 1
         sums = distributed.gather_lists(sums)
@@ -367,6 +369,17 @@ class Grpo:
             return {}
         with self._average.applied() if self._average else nullcontext():
             return self._best.score(iteration)
+
+    def _scattered(self) -> list[str]:
+        """Warn if the entropy has risen so far that sampled actions are garbled, and return the warning."""
+        first, last = (self._entropies or [0.0])[0], statistics.fmean(self._entropies[-3:] or [0.0])
+        if last < max(1.0, 2 * first):
+            return []
+        message = (
+            f"The entropy rose from {first:.2f} to {last:.2f}, so play is garbled; lower waste_penalty or temperature."
+        )
+        warnings.warn(message, stacklevel=2)
+        return [message]
 
     def train(self, run: Run) -> dict[str, Json]:
         """Run the remaining iterations, and return the totals over all episodes."""
@@ -385,6 +398,7 @@ class Grpo:
                     self._callback.after_playing(episodes)
                 rows, skipped = self._rows(episodes)
                 metrics = {"entropy": entropy_of(episodes)} | self._update(iteration, rows)
+                self._entropies.append(metrics["entropy"] or 0.0)
                 if self._average:
                     self._average.update()
                 metrics |= self._score(iteration + 1)
@@ -400,4 +414,6 @@ class Grpo:
             self._average.apply()
         summary = counts | self._total.summary() | self._best.finish()
         summary["real_steps"] += self._best.real_steps
-        return summary | {"warnings": [*self._dialect.warnings, *self._rejections.warnings.values()]}
+        return summary | {
+            "warnings": [*self._dialect.warnings, *self._rejections.warnings.values(), *self._scattered()]
+        }

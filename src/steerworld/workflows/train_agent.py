@@ -41,7 +41,7 @@ from steerworld.training.run_folder import CRITIC, STATE, as_begun, check_free, 
 from steerworld.workflows.collect import basis_of
 from steerworld.workflows.demonstrations import demonstrations_for
 from steerworld.workflows.environments import make_env
-from steerworld.workflows.refresh import PARTS, Refresher, RefreshSettings
+from steerworld.workflows.refresh import PARTS, Refresher, RefreshSettings, round_starts
 from steerworld.world.model import WorldModel
 
 Algorithm = GrpoSettings | PpoSettings | ExpertIterationSettings
@@ -100,6 +100,31 @@ def _extra_folders(settings: Algorithm, refresh: RefreshSettings) -> tuple[str, 
     return PARTS if refresh.rounds else ()
 
 
+def _require_refreshable(settings: Algorithm, refresh: RefreshSettings, *, has_world: bool) -> None:
+    if refresh.rounds:
+        require(
+            not isinstance(settings, PpoSettings), "Only GRPO and expert iteration refresh a world; leave that out."
+        )
+        require(has_world, "There is no world to refresh; add --world DIR.")
+
+
+def check_plan(
+    settings: Algorithm,
+    ids: Sequence[str],
+    refresh: RefreshSettings,
+    demonstrations: EpisodeSource | None,
+    *,
+    has_world: bool,
+) -> None:
+    """Raise for what a run would refuse in its refreshes, held-out tasks or demonstrations, with no model loaded."""
+    _require_refreshable(settings, refresh, has_world=has_world)
+    round_starts(refresh, settings.iterations)
+    split_off(ids, 0 if isinstance(settings, PpoSettings) else settings.keep_best)
+    if demonstrations is not None:
+        may_imitate = isinstance(settings, GrpoSettings) and settings.steady is not False
+        demonstrations_for(ExpertIterationSettings() if may_imitate else settings, demonstrations, None)
+
+
 def _require_compatible(
     env: Environment, settings: Algorithm, world: PathLike | None, refresh: RefreshSettings, data: Sources | None
 ) -> None:
@@ -112,9 +137,7 @@ def _require_compatible(
     is_wm_ppo = isinstance(settings, WmPpoSettings)
     require(not (is_wm_ppo and env.simulated), "WM-PPO plays real episodes; give the real environment, and `world`.")
     require(is_wm_ppo or world is None, "`world` is WM-PPO's; to train inside a world, give a Simulator as `env`.")
-    refreshes = not isinstance(settings, PpoSettings) or not refresh.rounds
-    require(refreshes, "Only GRPO and expert iteration refresh a world; leave that out.")
-    require(isinstance(env, Simulator) or not refresh.rounds, "There is no world to refresh; add --world DIR.")
+    _require_refreshable(settings, refresh, has_world=isinstance(env, Simulator))
     require(bool(refresh.rounds) or data is None, "The world's data is only for refreshing; add refresh rounds.")
 
 
@@ -150,7 +173,7 @@ def _run_without_critic(
         summary["refresh"] = refresher.rounds
         summary["real_steps"] += sum(one["real_steps"] for one in refresher.rounds)
     if not summary["updates"]:
-        _warn(summary, f"{idle}, so the agent is unchanged; give it a better start.")
+        _warn(summary, f"{idle}, so the agent is unchanged; give it a better start{' or world' * env.simulated}.")
     _note_dialect(policy, env, ids, summary)
     return run.finish(summary, policy.save)
 

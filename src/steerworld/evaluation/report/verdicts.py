@@ -55,6 +55,8 @@ def _rl_verdict(run: StoredRun) -> Verdict:
         ("iterations", f"{len(rates):,}"),
         ("real steps", f"{(run.summary or {}).get('real_steps', real_steps):,}"),
     ]
+    if best := (run.summary or {}).get("best"):
+        figures.append((f"held-out success, at iteration {best['iteration']}", f"{best['success']:.1%}"))
     return Verdict(
         run.name, "plain", f"{where} success in training went from {first:.1%} to {last:.1%}.", notes, figures
     )
