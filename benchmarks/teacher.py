@@ -37,10 +37,11 @@ REAL = {
 CLONING = replace(RECIPE.clone, steps=600)
 RETRIEVED_WORLD = sw.WorldSettings(objective="autoregressive", show_spec=False, steps=1100)
 RETRIEVED_REFRESH = replace(RECIPE.refresh, steps=200)
+RETRIEVED = SIMULATED | {"grpo": replace(GRPO, iterations=60)}
 if TINY:
     SEEDS, CLONING, RETRIEVED_REFRESH = (0,), updated(CLONING, SMALL), RECIPE.refresh
     RETRIEVED_WORLD = updated(RETRIEVED_WORLD, SMALL_WORLD)
-    SIMULATED["grpo"] = updated(GRPO, SMALL_GRPO | {"iterations": 2})
+    SIMULATED["grpo"] = RETRIEVED["grpo"] = updated(GRPO, SMALL_GRPO | {"iterations": 2})
     REAL = {name: updated(one, SMALL_GRPO if "grpo" in name else SMALL_EXPERT_ITERATION) for name, one in REAL.items()}
 
 
@@ -129,8 +130,9 @@ class Study(Parts):
         return json.loads((folder / "summary.json").read_text())
 
     def simulated(self, seed, folder, real, world, settings, refresh, **options):
-        run = self.trained(seed, folder, sw.Simulator(real, sw.load_world(world)), settings, refresh=refresh, **options)
-        replayed = sw.replay(self.played(folder, sw.Simulator(real, sw.load_world(folder / "world"))), real)
+        load = partial(sw.load_world, decoding=RECIPE.decoding if real is self.real else None)
+        run = self.trained(seed, folder, sw.Simulator(real, load(world)), settings, refresh=refresh, **options)
+        replayed = sw.replay(self.played(folder, sw.Simulator(real, load(folder / "world"))), real)
         first = json.loads((self.start(seed) / "summary.json").read_text())["real_steps"]["world_data"]
         return self.success(folder) | {
             "real_steps": first + run["real_steps"],
@@ -150,7 +152,7 @@ class Study(Parts):
     def fidelity(self, seed, _):
         """The final world and the rules with no network, on the final agent's real play."""
         episodes, world = self.start(seed) / "episodes" / "after.jsonl.gz", self.start(seed) / "agent" / "world"
-        worlds = {"world": sw.load_world(world), "rules": Rules(older=True)}
+        worlds = {"world": sw.load_world(world, RECIPE.decoding), "rules": Rules(older=True)}
         return {name: sw.evaluate_world(one, episodes)["exact_match"] for name, one in worlds.items()}
 
     def retrieving_data(self, seed):
@@ -162,7 +164,7 @@ class Study(Parts):
     def with_retrieved(self, name, seed, folder):
         self.result(f"retrieved-world-{seed}")
         world, data = self.out / f"retrieved-world-{seed}", self.retrieving_data(seed)
-        return self.simulated(seed, folder, self.retrieved, world, SIMULATED[name], RETRIEVED_REFRESH, world_data=data)
+        return self.simulated(seed, folder, self.retrieved, world, RETRIEVED[name], RETRIEVED_REFRESH, world_data=data)
 
     def for_real(self, name, seed, folder):
         run = self.trained(seed, folder, self.real, REAL[name])

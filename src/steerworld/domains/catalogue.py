@@ -39,6 +39,7 @@ _ALFWORLD_DEMO = {
 _SHOP_DEMO = {
     "clone": {"steps": 300, "compact": {"json_tokens": True}, "show_tools": False},
     "world_kind": "spec",
+    "decoding": {"method": "unmask"},
     "faulty_episodes": 900,
     "world": {
         "objective": "autoregressive",

@@ -36,7 +36,7 @@ from steerworld.training.progress import stages
 from steerworld.training.run import Run
 from steerworld.training.run_folder import STATE, check_free, require_inputs_apart
 from steerworld.workflows.collect import CollectSettings, play_tasks
-from steerworld.workflows.demo_settings import DemoSettings, refresh_of, seeded, split_tasks, trainer_of
+from steerworld.workflows.demo_settings import DemoSettings, decoding_of, refresh_of, seeded, split_tasks, trainer_of
 from steerworld.workflows.environments import make_env, write_env_spec
 from steerworld.workflows.replay import replays
 from steerworld.workflows.steer import steer
@@ -243,12 +243,12 @@ class _Demo:
             train = partial(train_world, files, folder / "world", seeded(plan, plan.world), spec=spec)
             world_seconds = self._trained("world", train)["seconds"] if is_model else 0.0
             begin("agent")
-            world = load_world(folder / "world", plan.decoding) if is_model else load_world(str(spec))
+            world = load_world(folder / "world", decoding_of(plan)) if is_model else load_world(str(spec))
             inputs: Json = {"init": folder / "clone", "task_ids": self._train_ids, "refresh": refresh_of(plan)}
             simulator, trainer = Simulator(real, world, plan.simulator), seeded(plan, self._trainer)
             trained = self._trained("agent", partial(train_agent, simulator, folder / "agent", trainer, **inputs))
             begin("after")
-            world = load_world(last_world(folder), plan.decoding) if is_model else world
+            world = load_world(last_world(folder), decoding_of(plan)) if is_model else world
             figures, scoring, errored = self._scores(world, before)
         # The key `grpo` stands for whichever algorithm trained the agent.
         return {

@@ -31,6 +31,8 @@ _RECIPE: Json = {
     "noisy_episodes": 100,
     "guide": "agent",
     "clone": {"steps": 400},
+    # A small world that unmasks in doubt leans to its shortest answer, which is a refusal that no check can fault.
+    "decoding": {"method": "verify"},
     "algorithm": "expert-iteration",
     "refresh": {"rounds": 2, "episodes": 130, "steps": 130, "mistake_weight": 3.0},
 }
@@ -88,6 +90,7 @@ class DemoSettings:
             pretrained = {
                 "clone": {"show_tools": True},
                 "world": {"relabel_rate": 0.0, "show_spec": True},
+                "decoding": {"method": "unmask"},
                 "grpo": {"learning_rate": None},
             }
             plan = updated(plan, pretrained)
@@ -107,6 +110,12 @@ def trainer_of(plan: DemoSettings) -> GrpoSettings | ExpertIterationSettings:
     """Return the settings of the algorithm that trains the agent."""
     is_changed = plan.grpo not in (_GRPO, replace(_GRPO, learning_rate=None))
     return plan.grpo if plan.algorithm == "grpo" or is_changed else plan.expert_iteration
+
+
+def decoding_of(plan: DemoSettings) -> DecodeSettings:
+    """Return the decoding settings. An autoregressive world has no drafts to verify, and gives the same answer."""
+    is_moot = plan.world.objective == "autoregressive" and plan.decoding.method == "verify"
+    return replace(plan.decoding, method="unmask") if is_moot else plan.decoding
 
 
 def refresh_of(plan: DemoSettings) -> RefreshSettings:

@@ -31,7 +31,7 @@ from steerworld.training.supervised import FitSettings
 from steerworld.workflows.collect import CollectSettings, play_tasks
 from steerworld.workflows.probe import Probe, probe
 from steerworld.world.dataset import trajectories_of
-from steerworld.world.model import WorldModel
+from steerworld.world.model import DecodeSettings, WorldModel
 from steerworld.world.train import fit_world
 
 PARTS = ("world", "refresh")
@@ -168,7 +168,10 @@ class Refresher:
         self._rejected.clear()
         own = distributed.share(list(enumerate(ways)))
         probes = [Probe(real.task(task_id), derive_seed(seed, number), script) for number, (task_id, script) in own]
-        return list(probe(parts_of(self.simulator), self._world, policy, probes, settings.strays, limit))
+        world = self._world
+        if world.decoding.method == "verify":  # It records no probabilities, and the causal stream has its answers.
+            world = WorldModel(world.model, world.config, DecodeSettings(method="causal"))
+        return list(probe(parts_of(self.simulator), world, policy, probes, settings.strays, limit))
 
     def _refresh(self, policy: Policy) -> dict[str, Json]:
         """Run one round: play real episodes, find the world's mistakes on them, train it, and return the counts."""
