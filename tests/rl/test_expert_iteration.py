@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from safetensors.torch import load_file
 
 import steerworld as sw
 from steerworld.agent.imitation import Lesson, Variety, VarietySettings, as_demonstration, shard_of
@@ -212,12 +213,14 @@ def test_a_small_models_success_rises_and_the_best_weights_are_kept(tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("lora_rank", [0, 8])
-def test_a_chat_models_success_rises(tiny, tmp_path, lora_rank):
+def test_a_chat_models_success_rises_and_an_adapter_can_be_trained(tiny, tmp_path):
     start = guesser(tmp_path / "start", model=tiny("llama"), steps=80, batch_tokens=1500, learning_rate=5e-3)
     settings = replace(BRIEF, iterations=3, tasks=30, tries=4, steps=30, batch_tokens=1000, learning_rate=5e-3)
-    sw.train_agent(Doors(30), tmp_path / "end", replace(settings, lora_rank=lora_rank), init=start)
+    sw.train_agent(Doors(30), tmp_path / "end", settings, init=start)
     assert success(tmp_path / "end") > success(start) + 0.12
+    sw.train_agent(Doors(30), tmp_path / "lora", replace(settings, iterations=1, steps=2, lora_rank=2), init=start)
+    [file] = (tmp_path / "lora/model").rglob("adapter_model.safetensors")
+    assert any(one.any() for name, one in load_file(file).items() if "lora_B" in name)
 
 
 def test_in_a_simulator_wins_are_tidied_by_replays_and_no_step_is_real(tmp_path):

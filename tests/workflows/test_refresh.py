@@ -38,7 +38,7 @@ def start(tmp_path_factory):
 def test_a_refresh_mends_a_copy_of_the_world_and_counts_its_real_steps(start, tmp_path):
     real, world = Counting(), sw.load_world(start / "world")
     refresh = sw.RefreshSettings(
-        rounds=2, episodes=3, steps=200, mistake_weight=2, batch_tokens=300, learning_rate=1e-2
+        rounds=2, episodes=3, steps=200, mistake_weight=2, batch_tokens=300, learning_rate=1e-2, strays=0
     )
     summary = sw.train_agent(sw.Simulator(real, world), tmp_path, GRPO, init=start / "agent", refresh=refresh)
     kept = [episode for file in (tmp_path / "refresh").iterdir() for episode in sw.read_episodes(file)]
@@ -52,6 +52,15 @@ def test_a_refresh_mends_a_copy_of_the_world_and_counts_its_real_steps(start, tm
     assert sw.evaluate_world(world, kept)["exact_match"] < 0.2
     [look] = [e for e in sw.read_episodes(start / "logs.jsonl") if e.outcome != "success"]
     assert sw.evaluate_world(sw.load_world(tmp_path / "world"), [look])["exact_match"] == 1
+
+
+def test_a_refresh_goes_the_way_of_a_rejected_episode_and_counts_those_real_steps(start, tmp_path):
+    real, refresh = Counting(), sw.RefreshSettings(rounds=1, episodes=2, steps=1)
+    simulator = sw.Simulator(real, sw.load_world(start / "world"))
+    summary = sw.train_agent(simulator, tmp_path, GRPO, init=start / "agent", refresh=refresh)
+    rejected, free = sw.read_episodes(tmp_path / "refresh/1.jsonl.gz")
+    assert [step.action.text for step in rejected.steps] == ["go to fridge 1"] and len(free.steps) > 1
+    assert summary["real_steps"] == real.steps == 1 + len(free.steps)
 
 
 def test_no_refresh_and_no_real_step_is_the_default(start, tmp_path):
