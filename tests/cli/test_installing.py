@@ -14,7 +14,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 _PIP = (sys.executable, "-m", "pip", "--quiet")
 _FEW = (
-    "demonstrations=10 policy_episodes=2 near_miss_episodes=5 noisy_episodes=2 grpo.max_steps=3 evaluation.max_steps=3"
+    "demonstrations=10 policy_episodes=2 near_miss_episodes=5 noisy_episodes=2 evaluation.max_steps=3"
+    " expert_iteration.max_steps=3 expert_iteration.steps=2"
 )
 
 
