@@ -131,7 +131,7 @@ def _require_compatible(
     """Raise if the algorithm, the environment, the world and the refresh settings do not go together."""
     require(
         isinstance(settings, Algorithm),
-        f"settings must be a GrpoSettings, PpoSettings, WmPpoSettings or ExpertIterationSettings, "
+        f"settings must be a GrpoSettings, ExpertIterationSettings, PpoSettings or WmPpoSettings, "
         f"not {settings!r:.60}.",
     )
     is_wm_ppo = isinstance(settings, WmPpoSettings)
