@@ -3,7 +3,7 @@
 import pytest
 from running import BANK, USER, Saying, pay, play, task, write
 
-from steerworld.domains.tools.answers import says
+from steerworld.core.answers import says
 
 from store import call
 

@@ -49,6 +49,7 @@ class RunningEpisode:
                 reward=feedback.reward,
                 review=feedback.review,
                 actions=offered,
+                failed=bool(feedback.failed),
                 directives=feedback.directives,
                 refusals=feedback.refusals,
                 score=feedback.score,

@@ -68,6 +68,13 @@ class Ledger:
         """Return whether the state meets the goal. Override it if that can be so before the episode is over."""
         return self.outcome() == "success"
 
+    def goal_differences(self) -> list[dict[str, Json]]:
+        """Return how the state differs from the goal, to explain a loss. By default the ledger does not say.
+
+        Each has a `reason`, and may have a `record` and a `field` with the value `found` there and the one `wanted`.
+        """
+        return []
+
     # The simulator
 
     @classmethod

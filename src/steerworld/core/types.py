@@ -97,6 +97,8 @@ class Task:
     """The instruction of the customer (the simulated user) in a conversation. The agent never sees it."""
     changes: Json = None
     """The records in which the initial state differs from the tables, as `{TABLE: {KEY: RECORD or None}}`."""
+    setup: tuple[str, ...] = ()
+    """The tool calls that are made before the episode begins, to give it a start of its own. The agent sees none."""
     _toolbox: Any = field(default=None, compare=False, repr=False)
     """The spec file that was given for the task's tools, with its tables. It is never stored."""
     _plan: Any = field(default=None, compare=False, repr=False)
@@ -162,6 +164,8 @@ class Feedback:
     """The reason for each directive that was refused."""
     score: float | None = None
     """The environment's own measure of progress so far, if it has one besides success."""
+    failed: bool = False
+    """Whether the environment marks the observation as an error, as an MCP server does."""
     _ended_at: int | None = field(default=None, repr=False)
     """The step, from 1, at which a replay found the episode to be over."""
 

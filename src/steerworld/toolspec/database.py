@@ -193,8 +193,14 @@ def _task_tables(spec: ToolSpec, state: Json) -> dict[str, Table]:
 
 def starting_database(spec: ToolSpec, tables: Mapping[str, Table], shared: dict[Any, Any], task: Task) -> Database:
     """Return the best-guess records at a task's start. `shared` is a cache that belongs to `tables`."""
-    own = _task_tables(spec, task.spec.state)
+    own = _task_tables(spec, spec.start if task.spec.state is None else task.spec.state)
     database = Database({**own, **tables}, spec=spec, shared=shared if len(own) == len(SINGLETONS) else {})
-    for table, rows in (task.changes or {}).items():
+    return with_changes(database, task.changes)
+
+
+def with_changes(database: Database, changes: Json) -> Database:
+    """Return a copy with a task's `changes` to its records."""
+    database = database.copy()
+    for table, rows in (changes or {}).items():
         database.changed |= {(table, key): None if record is None else {**record} for key, record in rows.items()}
     return database

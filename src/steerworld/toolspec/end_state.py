@@ -7,15 +7,15 @@ itself, and the marks must be the same too.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple
 
 from steerworld.core.seeds import digest_of
 from steerworld.core.types import Json, Task
-from steerworld.core.values import ABSENT, JsonPath, is_number, leaves, part_at, with_part
-from steerworld.toolspec.database import key_text
+from steerworld.core.values import ABSENT, JsonPath, is_number, leaves, name_of, part_at, with_part
+from steerworld.toolspec.database import Database, key_text
 from steerworld.toolspec.execute import Answer, Executor
 from steerworld.toolspec.model import SESSION, RecordType, ToolEntry
 from steerworld.toolspec.selectors import Name
@@ -49,6 +49,9 @@ class EndState:
     """Each with the record that it bears on first. Only marks on the same record have an order."""
     taint: str = ""
     """Why this conversation cannot win, whatever its state."""
+    start: Database = field(default_factory=lambda: Database({}), compare=False, repr=False)
+    database: Database = field(default_factory=lambda: Database({}), compare=False, repr=False)
+    """All the records, as far as the spec is sure of them."""
 
 
 class _Names:
@@ -174,7 +177,8 @@ class _Replay:
         self.executor.commit(success)
 
     def finish(self) -> EndState:
-        database = self.executor.settled()
+        database = self.end.database = self.executor.settled()
+        self.end.start = self._start
         # What a call surely did to a field is lost if the field ends up unknown, so that call leaves a mark after all.
         # So does one whose new record is gone again, if it may also have changed a field unseen.
         for answer in self._sure:
@@ -295,13 +299,48 @@ def _canonical(end: EndState, *, renamed: bool) -> tuple[dict[str, Json], dict[s
     return records, {on: sorted(some, key=_text) if on.startswith("[null") else some for on, some in marks.items()}
 
 
-def difference(end: EndState, wanted: EndState) -> str:
-    """Return how an end state differs from the one that is wanted, or "" if it does not."""
-    if end.taint or _canonical(end, renamed=False) == _canonical(wanted, renamed=False):
-        return end.taint
+def _shown(value: Json) -> Json:
+    """Return a comparable value as people should read it."""
+    text = re.sub(r"\\u0000new[0-9a-f]*\+*", "(new)", json.dumps(None if value is ABSENT else value))
+    return json.loads(text.replace("\\u0000unknown", "(unknown)"))
+
+
+def _unlike(found: Json, wanted: Json, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Json, Json]]:
+    """Yield the path and both values of each field in which two records differ."""
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        for key in found | wanted:
+            yield from _unlike(found.get(key, ABSENT), wanted.get(key, ABSENT), (*path, key))
+    elif found != wanted:
+        yield path, found, wanted
+
+
+def differences(end: EndState, wanted: EndState) -> Iterator[dict[str, Json]]:
+    """Yield each way in which an end state differs from the one that is wanted.
+
+    Each has a `reason`. One in a record or in the calls that count also has the `record` and `field`, with what was
+    `found` and what is `wanted`, where null stands for nothing.
+    """
+    if end.taint:
+        yield {"reason": end.taint}
+    if _canonical(end, renamed=False) == _canonical(wanted, renamed=False):
+        return
     (records, marks), (wanted_records, wanted_marks) = (_canonical(one, renamed=True) for one in (end, wanted))
     for name in records | wanted_records:
         if records.get(name, ABSENT) != wanted_records.get(name, ABSENT):
-            return f"the record {name.partition(_NEW)[0].strip()} differs from the reference's"
-    unlike = (on for on in marks | wanted_marks if marks.get(on) != wanted_marks.get(on))
-    return next((f"the calls of {json.loads(on)[1]} differ from the reference's" for on in unlike), "")
+            table, _, key = name.partition(" ")
+            first, label = _comparable(end.start.get(table, key)), name.partition(_NEW)[0].strip()
+            reason = f"the record {label} differs from the reference's"
+            unlike = list(_unlike(records.get(name, first), wanted_records.get(name, first))) or [((), None, None)]
+            for path, found, goal in unlike:
+                place = {"record": _shown(name).strip(), "field": _shown(name_of(path))}
+                yield {"reason": reason, **place, "found": _shown(found), "wanted": _shown(goal)}
+    for on in (on for on in marks | wanted_marks if marks.get(on) != wanted_marks.get(on)):
+        record, tool = json.loads(on)
+        found, goal = ([_shown(args) for _, args in side.get(on, ())] for side in (marks, wanted_marks))
+        place = {"record": " ".join(_shown(record) or ()).strip(), "field": ""}
+        yield {"reason": f"the calls of {tool} differ from the reference's", **place, "found": found, "wanted": goal}
+
+
+def difference(end: EndState, wanted: EndState) -> str:
+    """Return the first reason that an end state differs from the one that is wanted, or "" if it does not."""
+    return next((str(one["reason"]) for one in differences(end, wanted)), "")

@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from steerworld.core.calls import read_call
+from steerworld.core.errors import require
 from steerworld.core.types import Json, Task
 from steerworld.core.values import ABSENT, JsonPath, leaves, same
 from steerworld.toolspec.codecs import encode
-from steerworld.toolspec.database import SINGLETONS, Database, starting_database
+from steerworld.toolspec.database import SINGLETONS, Database, starting_database, with_changes
 from steerworld.toolspec.functions import run_function
 from steerworld.toolspec.matching import Difference, Match, compare
 from steerworld.toolspec.model import Rule
@@ -83,6 +85,20 @@ class Executor:
         self._last: Answer | None = None
         self.drawn: tuple[Name, ...] = ()
         """The new records whose keys were made up."""
+        if task.setup:
+            self._set_up(task)
+
+    def _set_up(self, task: Task) -> None:
+        """Make the task's setup calls. Its `changes` are to the records as those leave them."""
+        self.best = starting_database(
+            self.toolbox.spec, self.toolbox.tables, self.toolbox.cache, replace(task, changes=None)
+        )
+        self.sure = replace(self.best.copy(), sure=True)
+        for tool, args in map(read_call, task.setup):
+            is_known = args is not None and tool in self.toolbox.spec.tools
+            require(is_known, f"The setup of task {task.id!r:.60} calls no tool of the spec; correct it.")
+            self.commit(self.answer(tool, args))
+        self.best, self.sure = with_changes(self.best, task.changes), with_changes(self.sure, task.changes)
 
     def __deepcopy__(self, _: object) -> Self:
         return copy.copy(self)  # A database is replaced, and never changed, once it is the current one.

@@ -130,6 +130,20 @@ def write_spec(path: Path, spec: ToolSpec) -> None:
     near = [table for table in spec.tables if Path(table).is_relative_to(folder.parent)]
     tables = tuple(os.path.relpath(table, folder) if table in near else table for table in spec.tables)
     plain = {"version": spec.version} | to_plain(replace(spec, tables=tables), defaults=False)
-    text = yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+    _write(path, _HEADER + _dumped(plain))
+
+
+def write_yaml(path: Path, plain: Json, header: str) -> None:
+    """Write a file that `read_yaml` can read, or raise if it would be too large."""
+    text = header + _dumped(plain)
+    require(len(text) <= _MAX_SIZE, f"{path} would be past YAML's limit of {_MAX_SIZE >> 20} MB; end it in .jsonl.")
+    _write(path, text)
+
+
+def _dumped(plain: Json) -> str:
+    return yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+
+
+def _write(path: Path, text: str) -> None:
     with staged(path) as temporary:
-        temporary.write_text(_HEADER + text, encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8")

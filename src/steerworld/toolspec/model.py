@@ -223,3 +223,7 @@ class ToolSpec:
     """The goal of an agent that declines a request, in addition to making no further changes."""
     records: dict[str, RecordType] = field(default_factory=dict)
     tools: dict[str, ToolEntry] = field(default_factory=dict)
+    samples: dict[str, dict[str, Json]] = field(default_factory=dict)
+    """For each tool, some values that its arguments had in successful calls, by path. Tasks are made from them."""
+    start: Json = None
+    """The nested state of a task that brings none of its own."""

@@ -13,12 +13,14 @@ from steerworld.core.protocols import Environment, ToolBackend
 from steerworld.core.serialisation import NoSettings, to_builtin, updated
 from steerworld.core.staging import together
 from steerworld.core.types import Episode, Json
+from steerworld.data.tasks import is_task_file
 from steerworld.domains.catalogue import BUILT_IN
 from steerworld.envs.conformance.checker import CheckSettings, conformance
 from steerworld.envs.loader import is_import_target, load_env
 from steerworld.envs.logged import LoggedTasks
 from steerworld.envs.openenv import OpenEnvSettings, is_url
 from steerworld.envs.served import connect
+from steerworld.envs.task_file import TaskFile
 from steerworld.envs.workers.pool import WorkerPoolEnv
 from steerworld.envs.workers.process import WorkerSettings
 from steerworld.steering.steerable import unsteered
@@ -74,7 +76,7 @@ def make_env(env: PathLike | Environment | Iterable[Episode], **options: Json) -
     if os.path.isfile(path):  # noqa: PTH113 - never raises
         require(path.suffix != ".py", f"{name} is a program; name the class too, as {name}:Class.")
         _settings(NoSettings, options)
-        return LoggedTasks(path)
+        return TaskFile.open(path) if is_task_file(path) else LoggedTasks(path)
     if is_import_target(name):
         return _user_env(name, options)
     kinds = f"an episode file, module:Class, gym:ID, http://HOST:PORT or one of: {', '.join(BUILT_IN)}"

@@ -3,9 +3,10 @@
 import copy
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
+from steerworld.core.answers import says
 from steerworld.core.calls import ends_conversation, is_call, read_call
 from steerworld.core.comparison import StepKind
 from steerworld.core.directives import CUT_KINDS, parse_path
@@ -26,7 +27,6 @@ from steerworld.core.values import (
 )
 from steerworld.core.verdicts import REPEATS, Finding, failures_or_pass, verdict
 from steerworld.domains.task_errors import reports_bad_task
-from steerworld.domains.tools.answers import says
 from steerworld.domains.tools.checks import CUSTOMER_CHECKS, call_findings, customer_findings, form_finding
 from steerworld.domains.tools.goals import read_goal
 from steerworld.domains.tools.judged import JudgedLedger
@@ -35,8 +35,9 @@ from steerworld.domains.tools.tracker import ToolTracker
 from steerworld.steering.obedience import has_kind
 from steerworld.toolspec.calls import BoundCall
 from steerworld.toolspec.codecs import decode, plain
+from steerworld.toolspec.conditions import unmet
 from steerworld.toolspec.database import SINGLETONS
-from steerworld.toolspec.end_state import MadeCall, difference, end_of_conversation, end_of_reference
+from steerworld.toolspec.end_state import MadeCall, differences, end_of_conversation, end_of_reference
 from steerworld.toolspec.execute import Answer, Executor, Reading
 from steerworld.toolspec.expressions import evaluate, items_of
 from steerworld.toolspec.functions import FunctionOutage
@@ -154,17 +155,26 @@ class ExecutedLedger(ToolTracker):
         if call := self._call(action):
             self.executor.commit(self.executor.success(*call))
 
+    def _differences(self) -> Iterator[dict[str, Json]]:
+        if (goal := self._stored) is None:
+            yield {"reason": "the task has no goal"}
+            return
+        end = end_of_conversation(self.toolbox, self._task, self.calls)
+        if goal.condition:
+            yield from ({"reason": why} for why in (end.taint, unmet(goal.condition, end, self.toolbox)) if why)
+        else:
+            reference = [(one.name, one.arguments) for one in goal.actions]
+            shown = {key for call in self.calls for key in call.given.values()}
+            yield from differences(end, end_of_reference(self.toolbox, self._task, reference, shown))
+        unsaid = (one for one in goal.answers if not any(says(message, one) for message in self._said))
+        yield from ({"reason": f"the customer was never told {one}"} for one in unsaid)
+
+    def goal_differences(self) -> list[dict[str, Json]]:
+        return list(self._differences())
+
     def shortfall(self) -> str:
         """Return why the conversation so far does not meet its goal, or "" if it does."""
-        if self._stored is None:
-            return "the task has no goal"
-        reference = [(one.name, one.arguments) for one in self._stored.actions]
-        end = end_of_conversation(self.toolbox, self._task, self.calls)
-        unsaid = (one for one in self._stored.answers if not any(says(message, one) for message in self._said))
-        shown = {key for call in self.calls for key in call.given.values()}
-        return difference(end, end_of_reference(self.toolbox, self._task, reference, shown)) or next(
-            (f"the customer was never told {one}" for one in unsaid), ""
-        )
+        return next((str(one["reason"]) for one in self._differences()), "")
 
     def goal_met(self) -> bool:
         return not self.shortfall()

@@ -6,11 +6,11 @@ No tool is run to find that state. It is made of what the spec says that each re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from steerworld.core.answers import says_as_text
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.serialisation import from_plain
 from steerworld.core.types import Json, Task
 from steerworld.core.values import ABSENT, contains, key_of, part_at, same
-from steerworld.domains.tools.answers import says_as_text
 from steerworld.toolspec.calls import CallResult
 from steerworld.toolspec.expressions import evaluate_sorted
 from steerworld.toolspec.model import Shown, ToolEntry
@@ -33,6 +33,8 @@ class StoredGoal:
 
     actions: tuple[Reference, ...] = ()
     answers: tuple[str, ...] = ()
+    condition: str = ""
+    """An expression that must hold of the end state. The actions are then only one way to get there."""
     unjudged: dict[str, Json] = field(default_factory=dict)
     """What else success depends on, such as the customer's own actions. No ledger can judge a goal that has any."""
 
@@ -186,4 +188,4 @@ def read_goal(task: Task, toolbox: Toolbox) -> StoredGoal | None:
     except SteerworldError as error:
         raise SteerworldError(f"Task {task.id!r}: {error}") from error
     reachable = all(one.name in tools and tools[one.name].kind != "unsupported" for one in stored.actions)
-    return stored if reachable and not stored.unjudged else None
+    return stored if reachable and not stored.unjudged and (toolbox.runs or not stored.condition) else None
