@@ -32,9 +32,14 @@ class PolicyConfig:
     """The command forms of the tasks that it was trained on, if their domain has dialects."""
 
 
+def takes_calls(spec: Spec) -> bool:
+    """Return whether the spec has tools with schemas."""
+    return any(tool.parameters is not None for tool in spec.tools)
+
+
 def reply_of(spec: Spec, text: str, thinking: str = "") -> Message:
     """Return an action as an assistant message. It is a tool call only if the spec has tools with schemas."""
-    call = parse_call(text, spec.tools) if any(tool.parameters is not None for tool in spec.tools) else None
+    call = parse_call(text, spec.tools) if takes_calls(spec) else None
     return Message("assistant", with_thinking(thinking, before_call(text) if call else text), call)
 
 

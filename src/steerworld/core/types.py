@@ -118,6 +118,8 @@ class Action:
     logprobs: tuple[float, ...] = ()
     thinking: str = ""
     error: str = ""
+    queued: tuple[str, ...] = ()
+    """The tool calls that came after this one in the same reply. The actor gives each as a step of its own."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

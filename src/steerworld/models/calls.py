@@ -7,15 +7,21 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
-from steerworld.core.calls import Call
+from steerworld.core.calls import Call, call_text, is_call
 from steerworld.core.types import Json, Tool
 
 THINKING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
 PYTHONIC_TAGS = ("<|tool_call_start|>", "<|tool_call_end|>")
 _MAX_CALL_LENGTH = 1 << 17
+_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _OPENER = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call_start\|>|^\s*```(?:json)?")
 _FUNCTION = re.compile(r"\s*<function=([\w.-]+)>(.*?)</function>", re.DOTALL)
 _NAMED = re.compile(r"([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]")
+_PYTHON_LIST = re.compile(r"\[\s*[A-Za-z_][\w.]*\(")
+_BETWEEN = re.compile(r"(?:[\s;,]|</tool_call>|<\|tool_call_end\|>|```(?:json)?)*")
+_BROKEN_END = re.compile(rf"{_OPENER.pattern}|</tool_call>|<\|tool_call_end\|>|\n(?=\{{\s*\"name\")|\Z")
+_MEANT_AS_CALL = re.compile(r'\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"|<function=')
+_NAME = re.compile(r"(?:<function=|\[\s*)?([\w.-]+)[>(\[]")
 
 
 def split_thinking(text: str) -> tuple[str, str]:
@@ -44,6 +50,57 @@ def parse_call(text: str, tools: Sequence[Tool] = ()) -> Call | None:
     return _read_call(text) or _read_call(rest) or _from_tags(rest, tools)
 
 
+def parallel_calls(text: str, tools: Sequence[Tool] = ()) -> list[str]:
+    """Return each call of a reply that has several, as an action's text. Return none if it has fewer than two.
+
+    A broken call keeps its place, in a form that an environment refuses as a call and never takes for a message.
+    """
+    rest = text.strip() if len(text) <= _MAX_CALL_LENGTH else ""
+    found: list[Call | str] = []
+    is_tagged = False
+    while rest := rest.lstrip():
+        calls, end = _leading_calls(rest, tools)
+        if not (is_tagged or (calls and isinstance(calls[0], Call)) or (found and _MEANT_AS_CALL.match(rest))):
+            opener = _OPENER.search(rest)
+            rest, is_tagged = rest[opener.end() :] if opener else "", True
+            continue
+        if not calls and (stop := _BROKEN_END.search(rest)):
+            end = stop.start()
+            calls = [rest[:end].strip()] if end else []
+        found += calls
+        between = _BETWEEN.match(rest, end)
+        rest, is_tagged = rest[between.end() if between else end :], False
+    if len(found) < 2 or not any(isinstance(one, Call) for one in found):
+        return []
+    return [one.text if isinstance(one, Call) else _broken(one) for one in found]
+
+
+def _broken(written: str) -> str:
+    """Return the text of a call that cannot be read as an action, with its tool's name if that shows."""
+    if is_call(written):
+        return written
+    return call_text(name[1] if (name := _NAME.match(written)) else "", written)
+
+
+def _leading_calls(text: str, tools: Sequence[Tool]) -> tuple[list[Call | str], int]:
+    """Read the call, or the list of calls, that the text begins with, and say where it ends. A broken one is text."""
+    try:
+        if "</function>" in text and (function := _FUNCTION.match(text)):
+            return [_from_tags(text, tools) or function[0]], function.end()
+        if named := _NAMED.match(text):
+            start = len(text) - len(text[named.end() :].lstrip())
+            arguments, end = json.JSONDecoder().raw_decode(text, start)
+            return [Call.of(named[1], arguments) or text[:end]], end
+        if _PYTHON_LIST.match(text):
+            listed = text.partition(PYTHONIC_TAGS[1])[0]
+            return [_from_python(one) or ast.unparse(one) for one in _python_items(listed)], len(listed)
+        value, end = json.JSONDecoder().raw_decode(text)
+        items = value if isinstance(value, list) else [value]
+        return [_from_json(one) or json.dumps(one, ensure_ascii=False) for one in items], end
+    except _UNREADABLE:
+        return [], 0
+
+
 def _from_tags(text: str, tools: Sequence[Tool]) -> Call | None:
     """Parse a call in Qwen3-Coder's format. Its strings are unquoted, so only the tool's schema tells "7" from 7."""
     function = _FUNCTION.match(text) if len(text) <= _MAX_CALL_LENGTH else None
@@ -66,12 +123,15 @@ def _read_call(text: str) -> Call | None:
     try:
         if named := _NAMED.match(body):
             return Call.of(named[1], json.JSONDecoder().raw_decode(body[named.end() :].lstrip())[0])
-        if re.match(r"\[\s*[A-Za-z_][\w.]*\(", body):
-            return _from_python(body.partition(PYTHONIC_TAGS[1])[0])
+        if _PYTHON_LIST.match(body):
+            return next(map(_from_python, _python_items(body.partition(PYTHONIC_TAGS[1])[0])), None)
         value, _ = json.JSONDecoder().raw_decode(body)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except _UNREADABLE:
         return None
-    call = value[0] if isinstance(value, list) and value else value
+    return _from_json(value[0] if isinstance(value, list) and value else value)
+
+
+def _from_json(call: Json) -> Call | None:
     if not isinstance(call, dict):
         return None
     return Call.of(call.get("name"), call.get("arguments", call.get("parameters", {} if len(call) == 1 else None)))
@@ -84,13 +144,20 @@ class _JsonConstants(ast.NodeTransformer):
         return ast.Constant(json.loads(node.id))  # Only true, false and null are JSON.
 
 
-def _from_python(text: str) -> Call | None:
-    """Parse the first call of a Python list such as `[f(x=1)]`. Only literal keyword arguments are accepted."""
+def _python_items(text: str) -> list[ast.expr]:
+    """Parse a Python list such as `[f(x=1), g()]` into its items."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(text, mode="eval").body
-    call = tree.elts[0] if isinstance(tree, ast.List) else None
+    return tree.elts if isinstance(tree, ast.List) else []
+
+
+def _from_python(call: ast.expr) -> Call | None:
+    """Read a call in Python's syntax. Only literal keyword arguments are accepted."""
     if not isinstance(call, ast.Call) or call.args or not all(item.arg for item in call.keywords):
         return None
-    name = ast.unparse(call.func)
-    arguments = {item.arg: ast.literal_eval(_JsonConstants().visit(item.value)) for item in call.keywords}
+    try:
+        name = ast.unparse(call.func)
+        arguments = {item.arg: ast.literal_eval(_JsonConstants().visit(item.value)) for item in call.keywords}
+    except _UNREADABLE:
+        return None
     return Call.of(name, arguments) if re.fullmatch(r"[\w.]+", name) else None

@@ -1,11 +1,13 @@
 """A cache of endpoint replies, so that no request is paid for twice."""
 
+import hashlib
 import json
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from steerworld.core.errors import SteerworldError, require
@@ -15,6 +17,26 @@ from steerworld.core.types import Json
 
 _VERSION = 1
 _APPLICATION = int.from_bytes(b"stwr")
+_trial = ContextVar("trial", default=1)
+
+
+@contextmanager
+def in_trial(number: int) -> Iterator[None]:
+    """Keep the block's requests apart from those of other trials, so that an equal one is sent again.
+
+    It holds for every endpoint, be it the agent's, the customer's or the world's. Outside any block, the trial is 1.
+    """
+    token = _trial.set(number)
+    try:
+        yield
+    finally:
+        _trial.reset(token)
+
+
+def request_digest(url: str, body: str) -> str:
+    """Return the key under which the reply to a request is kept in the current trial."""
+    trial = "" if _trial.get() == 1 else f" trial {_trial.get()}"
+    return hashlib.sha256(f"{url} {body}{trial}".encode()).hexdigest()
 
 
 class ReplyCache:

@@ -1,12 +1,12 @@
 """Batched chat completions with a concurrency limit, retries and a cache. An outage is reported per request."""
 
-import hashlib
 import json
 import random
 import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ import tenacity
 
 from steerworld.core.errors import SteerworldError, require
 from steerworld.core.types import Json
-from steerworld.models.remote.cache import ReplyCache
+from steerworld.models.remote.cache import ReplyCache, request_digest
 from steerworld.models.remote.settings import EndpointSettings
 from steerworld.models.remote.transport import Failure, Transport
 from steerworld.models.remote.wire import Reply, Request, read_reply
@@ -42,11 +42,11 @@ class Endpoint:
         self._model = self._model or self._only_model()
         bodies = [request.body(self._model) | (self._settings.extra or {}) for request in requests]
         texts = [json.dumps({key: value for key, value in body.items() if value is not None}) for body in bodies]
-        distinct, halt = list(dict.fromkeys(texts)), threading.Event()
+        distinct, halt = {text: request_digest(self._transport.url, text) for text in texts}, threading.Event()
         # Its threads are daemons, so Ctrl-C does not wait for the requests in flight.
         with ThreadPool(max(1, min(self._settings.concurrency, len(distinct)))) as pool:
             try:
-                results = pool.map(lambda text: self._complete(text, halt), distinct, chunksize=1)
+                results = pool.map(lambda text: self._complete(text, distinct[text], halt), distinct, chunksize=1)
             finally:
                 halt.set()
         failures = [result for result in results if isinstance(result, Failure)]
@@ -59,10 +59,10 @@ class Endpoint:
         found = dict(zip(distinct, replies, strict=True))
         return [found[text] for text in texts]
 
-    def _complete(self, text: str, halt: threading.Event) -> Reply | Failure:
-        digest = hashlib.sha256(f"{self._transport.url} {text}".encode()).hexdigest()
+    def _complete(self, text: str, digest: str, halt: threading.Event) -> Reply | Failure:
         if choice := self._cache.get(digest):
-            return read_reply(choice)
+            with suppress(LookupError, TypeError, AttributeError):  # Older releases checked only a reply's first call.
+                return read_reply(choice)
         try:
             choice, reply = self._with_retries(lambda: self._post(json.loads(text)), halt)
         except Failure as failure:

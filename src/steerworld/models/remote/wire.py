@@ -1,9 +1,11 @@
 """The chat completions format: what is sent, and what is read from the answer."""
 
 import json
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from steerworld.core.calls import Call
+from steerworld.core.calls import Call, call_text, is_call
 from steerworld.core.types import Json
 from steerworld.models.calls import split_thinking
 from steerworld.models.dialogue import Dialogue, Message
@@ -40,7 +42,7 @@ class Request:
             reserve=self.max_tokens,
             history=self.history,
         )
-        messages = [_message(*pair) for pair in enumerate(dialogue.messages(len(dialogue.rounds) - 1))]
+        messages = _messages(dialogue.messages(len(dialogue.rounds) - 1))
         body = {"model": model, "messages": messages, "temperature": self.temperature, "max_tokens": self.max_tokens}
         # Greedy requests carry no seed, so that equal ones are equal in the cache too.
         body |= {"seed": self.seed % 2**31} if self.temperature else {}
@@ -48,13 +50,20 @@ class Request:
         return body | ({} if self.thinking is None else {"chat_template_kwargs": {"enable_thinking": self.thinking}})
 
 
-def _message(index: int, message: Message) -> dict[str, Json]:
-    plain: dict[str, Json] = {"role": message.role, "content": message.content}
-    if message.role == "tool":
-        plain["tool_call_id"] = f"call{index - 1:05}"
-    if message.call:
-        plain["tool_calls"] = [{"id": f"call{index:05}", "type": "function", "function": message.call._asdict()}]
-    return plain
+def _messages(messages: Sequence[Message]) -> list[dict[str, Json]]:
+    """Return the messages as they are sent. A run of calls is one message, and each result has its call's ID."""
+    sent: list[dict[str, Json]] = []
+    unanswered: deque[str] = deque()
+    for index, (role, content, call) in enumerate(messages):
+        if not (call and unanswered):
+            sent.append({"role": role, "content": content})
+        if role == "tool":
+            sent[-1]["tool_call_id"] = unanswered.popleft()
+        if call:
+            unanswered.append(f"call{index:05}")
+            made = {"id": unanswered[-1], "type": "function", "function": call._asdict()}
+            sent[-1].setdefault("tool_calls", []).append(made)
+    return sent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +72,18 @@ class Reply:
 
     text: str = ""
     thinking: str = ""
-    call: Call | None = None
+    calls: tuple[str, ...] = ()
+    """The tool calls that the server parsed, in order, each as an action's text."""
     complete: bool = False
     error: str = ""
+
+
+def _action_text(function: Json) -> str:
+    """Return a call as an action. One with broken arguments is the model's mistake, which the environment is to see."""
+    if call := Call.of(function["name"], function.get("arguments", {})):
+        return call.text
+    written = json.dumps(function, ensure_ascii=False)
+    return written if is_call(written) else call_text(function["name"], function.get("arguments"))
 
 
 def read_reply(choice: Json) -> Reply:
@@ -75,15 +93,11 @@ def read_reply(choice: Json) -> Reply:
     if isinstance(content, list):
         content = "".join(part.get("text", "") for part in content)
     thinking, text = split_thinking(content)
-    call = None
-    if calls := message.get("tool_calls"):
-        function = calls[0]["function"]
-        # A call whose arguments are broken is the model's mistake, and the environment is to see it.
-        call, text = Call.of(function["name"], function.get("arguments", {})), json.dumps(function, ensure_ascii=False)
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     return Reply(
-        text=text,
+        text=json.dumps(functions[0], ensure_ascii=False) if functions else text,
         thinking=reasoning.strip() if isinstance(reasoning, str) else thinking,
-        call=call,
+        calls=tuple(map(_action_text, functions)),
         complete=choice.get("finish_reason") not in ("length", "content_filter"),
     )
