@@ -13,7 +13,7 @@ from steerworld.core.inputs import keeps_inputs
 from steerworld.core.protocols import Actor
 from steerworld.core.serialisation import check_types, require_kind, require_range, require_temperature
 from steerworld.models.remote.endpoint import Endpoint
-from steerworld.models.remote.settings import EndpointSettings
+from steerworld.models.remote.settings import KEY_VARIABLE, EndpointSettings
 from steerworld.models.uses import Tuning, is_endpoint
 
 if TYPE_CHECKING:
@@ -48,6 +48,19 @@ def overridden(config: PolicyConfig, settings: AgentSettings) -> PolicyConfig:
 def default_context(settings: AgentSettings) -> int:
     """Return the context length of a pretrained model that is given these settings."""
     return settings.context or _CONTEXT + _THINKING_TOKENS * bool(settings.thinking)
+
+
+def settings_for_baseline(settings: AgentSettings, agent: str, baseline: str) -> AgentSettings:
+    """Return an agent's settings as a second agent takes them over.
+
+    The model's name holds only if the second URL names none, and the key's variable only for the same server.
+    """
+    if not is_endpoint(baseline):
+        return replace(settings, endpoint=EndpointSettings())
+    (url, _, _), (other, _, model), endpoint = agent.partition("#"), baseline.partition("#"), settings.endpoint
+    if url.strip().rstrip("/") != other.strip().rstrip("/"):
+        endpoint = replace(endpoint, key_variable=KEY_VARIABLE)
+    return replace(settings, endpoint=replace(endpoint, model=None) if model else endpoint)
 
 
 def is_policy(actor: Actor | None) -> TypeGuard["Policy"]:

@@ -1,13 +1,15 @@
 """The `agent` commands."""
 
+import os
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import steerworld as sw
 from steerworld.cli import options as o
+from steerworld.cli.eval_output import report_evaluation
 from steerworld.cli.output import report, report_dry_run
 from steerworld.core.errors import require, unknown
 
@@ -188,12 +190,43 @@ def agent_train(
         report(summary, as_json)
 
 
+def _baseline(
+    user_settings: o.UserSettings, name: str | None, agent: str, settings: "sw.AgentSettings", temperature: float
+) -> "sw.Actor | str | None":
+    """Consume the `baseline` keys, and return the agent to compare with, or the file of its result."""
+    from steerworld.agent.load import settings_for_baseline  # `--help` needs no HTTP client.
+
+    if name is None or ("://" not in name and (name.lower().endswith(".json") or os.path.isfile(name))):  # noqa: PTH113
+        require("baseline" not in user_settings, "The baseline settings are for a second agent; add --baseline MODEL.")
+        return name
+    own = user_settings.table("baseline", settings_for_baseline(settings, agent, name))
+    return sw.load_agent(name, own, temperature=temperature)
+
+
 @agent_app.command("eval")
 def agent_eval(
     name: Annotated[str, Argument(metavar="MODEL", help=f"The agent: {o.MODEL}.")],
     env: o.Env,
     split: o.Split = None,
     tasks: _Tasks = None,
+    trials: Annotated[
+        int | None, Option(metavar="K", help="Play each task K times, and give pass^1 to pass^K.")
+    ] = None,
+    faults: Annotated[bool | None, Option(help="Also play the tasks under each of a standard set of faults.")] = None,
+    baseline: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL|FILE.json",
+            help="Compare with this agent, or with a saved --json result, and exit with 1 on a regression.",
+        ),
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(metavar="SHARE", help="How far success may fall below the baseline's; 0 by default.")
+    ] = None,
+    min_success: Annotated[
+        float | None, Option(metavar="SHARE", help="Exit with 1 if success is under this, such as 0.9.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write the agent's episodes to this file.")] = None,
     variations: Annotated[bool | None, Option(help="Also play the tasks reworded and renumbered, by default.")] = None,
     temperature: o.Temperature = 0.0,
     thinking: o.Thinking = None,
@@ -209,20 +242,35 @@ def agent_eval(
     seed: o.Seed = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
+    overwrite: o.Overwrite = False,
     plugins: o.Plugins = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Measure an agent's success, variety and brittleness, and how it copes with directives."""
+    """Measure an agent's success and pass^k, explain its losses, and compare it with another."""
     user_settings = o.UserSettings(
-        config, assignments, split=split, tasks=tasks, variations=variations, max_steps=max_steps, seed=seed
+        config,
+        assignments,
+        split=split,
+        tasks=tasks,
+        trials=trials,
+        faults=faults,
+        tolerance=tolerance,
+        min_success=min_success,
+        variations=variations,
+        max_steps=max_steps,
+        seed=seed,
     )
     agent_settings = user_settings.agent(thinking, list_actions, restrict_actions)
+    other = _baseline(user_settings, baseline, name, agent_settings, temperature)
     source, settings = (
         user_settings.environment(env, world, examples, spec, customer),
         user_settings.apply(sw.EvalSettings()),
     )
-    source = o.steered(source, steer, mix)
-    report(sw.evaluate_agent(sw.load_agent(name, agent_settings, temperature=temperature), source, settings), as_json)
+    source, agent = o.steered(source, steer, mix), sw.load_agent(name, agent_settings, temperature=temperature)
+    summary = sw.evaluate_agent(agent, source, settings, baseline=other, out=out, overwrite=overwrite)
+    report_evaluation(summary, as_json)
+    if summary.get("failures"):
+        raise Exit(1)
 
 
 @agent_app.command("diagnose")

@@ -14,6 +14,7 @@ from steerworld.core.types import Json
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SHARE = re.compile("success|interval|share|_match|rejected_episodes|agreement|in_context")
 _GRIDS = {
+    "pass_hat_k": "The chance of winning all of k trials",
     "by_task_type": "By type of task",
     "by_kind": "By kind of step",
     "held_out": "Held out",

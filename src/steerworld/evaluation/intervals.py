@@ -16,12 +16,12 @@ def wilson_interval(successes: float, trials: int) -> list[float]:
     return [max(0.0, centre - half), min(1.0, centre + half)]
 
 
-def paired_interval(differences: Sequence[int]) -> list[float]:
-    """Return the interval of the mean of per-task differences in success, each -1, 0 or 1.
+def paired_interval(differences: Sequence[float]) -> list[float]:
+    """Return the interval of the mean of per-task differences in success, each from -1 to 1.
 
     It is the normal approximation with half a task added to each of the four outcomes, so its width is never zero.
     """
-    count, net, changed = len(differences) + 2, sum(differences), sum(map(abs, differences)) + 1
+    count, net, changed = len(differences) + 2, sum(differences), sum(one**2 for one in differences) + 1
     mean, half = net / count, _Z * math.sqrt(changed - net**2 / count) / count
     return [max(-1.0, mean - half), min(1.0, mean + half)]
 
