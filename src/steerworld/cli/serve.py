@@ -30,9 +30,13 @@ def serve(
     mix: o.Mix = None,
     host: Annotated[str | None, Option(help="127.0.0.1 by default. Any other needs a token.")] = None,
     port: Annotated[int | None, Option(help="8000 by default; 0 takes any that is free.")] = None,
-    stdio: Annotated[bool, Option("--stdio", help="Serve one episode as MCP on standard input and output.")] = False,
+    stdio: Annotated[bool, Option("--stdio", help="Serve one MCP client on standard input and output.")] = False,
     task: Annotated[str | None, Option(metavar="ID", help="With --stdio; by default the seed picks one.")] = None,
     seed: Annotated[int | None, Option(help="With --stdio; 0 by default.")] = None,
+    conversations: Annotated[
+        bool | None,
+        Option(help="Add MCP tools to list, start and finish tasks and talk to the customer. On for a task file."),
+    ] = None,
     split: o.Split = None,
     max_steps: o.MaxSteps = None,
     config: o.Config = None,
@@ -43,7 +47,9 @@ def serve(
     """Serve an environment or a simulator: OpenEnv, MCP and the play page."""
     require(stdio or (task is None and seed is None), "--task and --seed are for --stdio; add it.")
     require(not stdio or (host is None and port is None and not as_json), "--stdio takes no --host, --port or --json.")
-    user_settings = o.UserSettings(config, assignments, host=host, port=port, split=split, max_steps=max_steps)
+    user_settings = o.UserSettings(
+        config, assignments, host=host, port=port, split=split, max_steps=max_steps, conversations=conversations
+    )
     with closing(o.steered(user_settings.environment(env, world, examples, spec, customer), steer, mix)) as source:
         settings = user_settings.apply(sw.ServeSettings())
         if stdio:
@@ -55,5 +61,8 @@ def serve(
             _on_signals(stopped.set)
             if as_json:
                 print_json({"url": server.url, "page_url": server.page_url})
-            print_stderr(f"OpenEnv: {server.url}\nMCP: {server.url}/mcp\nPlay: {server.page_url}\nCtrl-C stops it.")
+            print_stderr(f"OpenEnv: {server.url}\nMCP: {server.url}/mcp")
+            if settings.conversations is None and settings.client_directives:
+                print_stderr(f"MCP with scored conversations: {server.url}/mcp?conversations=true")
+            print_stderr(f"Play: {server.page_url}\nCtrl-C stops it.")
             stopped.wait()

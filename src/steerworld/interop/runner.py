@@ -1,6 +1,6 @@
 """Runs episodes whose actions come from outside. Every adapter uses it, so a seed gives the same episode in each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from steerworld.agent.rollout import RunningEpisode, advance, start
@@ -11,7 +11,7 @@ from steerworld.core.files import PathLike
 from steerworld.core.protocols import Environment, capabilities_of, truncate
 from steerworld.core.serialisation import check_types, require_range, to_plain
 from steerworld.core.types import Action, Directive, Episode, Feedback, Json, Task, plan_of
-from steerworld.simulator.simulator import Simulator, isolating_faults
+from steerworld.simulator.simulator import Simulator, isolating_faults, parts_of
 from steerworld.steering.mix import Entry, Mix
 from steerworld.steering.steerable import plan_task
 from steerworld.workflows.environments import make_env
@@ -53,10 +53,21 @@ class LiveEpisode(RunningEpisode):
     last: Feedback = field(default_factory=lambda: Feedback(observation=""))
     given: tuple[Directive, ...] = ()
     """The directives that the client gave, as opposed to those of the environment's own mix."""
+    on_step: Callable[[str, Feedback], None] | None = None
+    """A function that is given each action and its feedback, on the environment's thread."""
+    last_reward: float = 0.0
+    """The reward for an episode that was ended between steps."""
 
     def take(self, action: Action, feedback: Feedback) -> None:
         super().take(action, feedback)
         self.last = feedback
+        if self.on_step:
+            self.on_step(action.text, feedback)
+
+    @property
+    def total_reward(self) -> float:
+        """The sum of the rewards so far, or 0 if the episode was rejected."""
+        return 0.0 if self.outcome == "rejected" else sum((step.reward for step in self.steps), self.last_reward)
 
     def task_info(self) -> dict[str, Json]:
         """Return all that an agent may know of its task."""
@@ -92,6 +103,8 @@ class EpisodeRunner:
         self.env = steerable(isolating_faults(made) if isinstance(made, Simulator) else made)
         self.split, self._max_steps = split, max_steps
         self.running: set[LiveEpisode] = set()
+        self.source = parts_of(made).source if isinstance(made, Simulator) else self.env.with_mix(None)
+        """The environment that supplies the tasks."""
         self._owns_env = made is not env
 
     def close(self) -> None:

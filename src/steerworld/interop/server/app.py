@@ -29,7 +29,7 @@ def _checked_settings(settings: ServeSettings | None) -> ServeSettings:
     return settings or ServeSettings()
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
@@ -74,7 +74,7 @@ class Server:
         import uvicorn
 
         token, key = read_token(settings), secrets.token_urlsafe(24)
-        listener = _listen(settings.host, settings.port)
+        listener = listen(settings.host, settings.port)
         try:
             self._state = ServerState(env, settings)
         except BaseException:
@@ -151,9 +151,9 @@ def _run_in_daemon_thread(work: Coroutine[Any, Any, dict[str, Json]]) -> dict[st
 def serve_stdio(
     env: PathLike | Environment, settings: ServeSettings | None = None, *, task: str | None = None, seed: int = 0
 ) -> dict[str, Json]:
-    """Serve one episode over MCP until standard input ends, and return its outcome and reward."""
+    """Serve one client over MCP until standard input ends, and return its last episode's outcome and reward."""
     settings = _checked_settings(settings)
-    from steerworld.interop.server.mcp_tools import serve_over_stdio
+    from steerworld.interop.server.mcp_server import serve_over_stdio
 
     with closing(ServerState(env, settings)) as server_state:
         return _run_in_daemon_thread(serve_over_stdio(server_state, {"task": task, "seed": seed}))

@@ -5,16 +5,21 @@ import json
 import logging
 import random
 from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from steerworld.core.errors import Outage, SteerworldError
 from steerworld.core.files import PathLike
-from steerworld.core.protocols import Environment, capabilities_of
+from steerworld.core.protocols import Environment, ToolBackend, capabilities_of
 from steerworld.core.serialisation import from_plain
 from steerworld.core.types import Json
 from steerworld.interop.runner import EpisodeRunner, HiddenStateError, LiveEpisode, Move, ResetRequest
+from steerworld.interop.scoring import Observer, finish
 from steerworld.interop.server.batcher import Batcher
 from steerworld.interop.server.settings import ServeSettings
+from steerworld.toolspec.toolbox import Toolbox
 
 log = logging.getLogger("steerworld.serve")
 _SEE_LOG, _CLOSE_TIMEOUT = "the server's log has the cause", 10.0
@@ -66,6 +71,15 @@ class ServerState:
         self.batcher, self.connections = Batcher(self.runner, settings.batch), set[ClientConnection]()
         self.capacity = min(settings.max_episodes, capabilities_of(self.runner.env).capacity or settings.max_episodes)
 
+    @cached_property
+    def backend_spec(self) -> Toolbox | None:
+        """The spec of a real back end that can write its own. Only the environment's thread may read this."""
+        if self.runner.env.simulated or not isinstance(self.runner.source, ToolBackend):
+            return None
+        with TemporaryDirectory() as folder:
+            self.runner.source.write_spec(file := Path(folder, "spec.yaml"), False, runs=True)
+            return Toolbox.open(file)
+
     async def run(self, work: Callable[[], Any], *, is_step: bool = False) -> Any:
         """Run `work` on the environment's thread and return its result. Raise `RequestError` on failure or timeout."""
         limit = self.settings.step_timeout
@@ -107,13 +121,13 @@ class ClientConnection:
         server_state.connections.add(self)
         self._state, self._may_steer = server_state, operator or server_state.settings.client_directives
         self._live: LiveEpisode | None = None
-        self._lost = False
+        self.lost = False
 
     @property
     def live(self) -> LiveEpisode:
         """The current episode. Reading it raises `RequestError` if there is none, or if it was lost."""
-        if self._live is None or self._lost:
-            cause = "The episode was lost to an outage" if self._lost else "No episode has begun"
+        if self._live is None or self.lost:
+            cause = "The episode was lost to an outage" if self.lost else "No episode has begun"
             raise RequestError("SESSION_ERROR", f"{cause}; start one.")
         return self._live
 
@@ -130,10 +144,10 @@ class ClientConnection:
                 raise _logged_error("EXECUTION_ERROR", "The environment failed", live.error)
         except (RequestError, asyncio.CancelledError) as error:
             if not isinstance(error, RequestError) or error.code == "EXECUTION_ERROR":
-                self._lost = True
+                self.lost = True
                 self._state.batcher.submit(self._release)
             raise
-        self._lost = False
+        self.lost = False
         return live
 
     async def reset(self, options: Json) -> LiveEpisode:
@@ -163,6 +177,16 @@ class ClientConnection:
             raise RequestError("VALIDATION_ERROR", 'An action is {"text": "..."}; give a string, for a call too.')
         self._require_may_steer(directives)
         return await self._run(move, is_step=True)
+
+    async def finish(self, observer: Observer) -> LiveEpisode:
+        """End the episode as it stands, unless it is over already, and return it."""
+
+        def end() -> LiveEpisode:
+            finish(self._state.runner, live, observer)
+            return live
+
+        live = self.live
+        return live if live.outcome else await self._run(end)
 
     def _release(self) -> None:
         live, self._live = self._live, None

@@ -18,10 +18,12 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Message, Receive, Scope, Send
 
 from steerworld.core.types import Json
-from steerworld.interop.server.connections import ClientConnection, RequestError, ServerState, read_object
-from steerworld.interop.server.mcp_tools import ToolEpisode, episode_status, tool_server
+from steerworld.interop.server.connections import RequestError, ServerState, read_object
+from steerworld.interop.server.mcp_server import tool_server
+from steerworld.interop.server.mcp_tools import ToolEpisode, episode_status
 
 _SESSION, _EPISODE = "mcp-session-id", "steerworld.episode"
+_FLAGS = {"": True, "1": True, "true": True, "0": False, "false": False}
 STATUSES = {"CAPACITY_REACHED": 503, "EXECUTION_ERROR": 500, "SESSION_ERROR": 409, "NOT_FOUND": 404, "TOO_LARGE": 413}
 
 
@@ -89,13 +91,8 @@ class McpOverHttp:
 
     async def _begin(self, options: dict[str, Json]) -> str:
         """Start an episode, and return its secret ID."""
-        connection = ClientConnection(self._state)
-        try:
-            await connection.reset(options)
-        except BaseException:
-            connection.disconnect()
-            raise
-        self._episodes[name := secrets.token_urlsafe(24)] = ToolEpisode(connection, self._limit)
+        episode = await ToolEpisode.open(self._state, options)
+        self._episodes[name := secrets.token_urlsafe(24)] = episode
         return name
 
     async def _read_body(self, request: Request) -> bytes:
@@ -136,6 +133,8 @@ class McpOverHttp:
         options: dict[str, Json] = dict(request.query_params)
         if (seed := options.get("seed", "")).isascii() and seed.isdigit() and len(seed) < 30:
             options["seed"] = int(seed)
+        if (wanted := options.get("conversations")) in _FLAGS:
+            options["conversations"] = _FLAGS[wanted]
         return await self._begin(options | {"directives": request.query_params.getlist("directives")})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -24,6 +24,8 @@ class ServeSettings:
     split: str = "train"
     client_directives: bool = True
     """Whether clients may give directives of their own."""
+    conversations: bool | None = None
+    """Whether MCP has tools to list, start and finish tasks and talk to the customer. By default, for a task file."""
     max_steps: int = 40
     max_episodes: int = 512
     max_message: int = 65_536
