@@ -5,17 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from steerworld.core.files import check_version
 from steerworld.core.types import Json
 from steerworld.data.logs.events import Conversation, Event, Inner, Item, Piece, doubt, unread
 from steerworld.data.logs.fields import first, label, text_of, unpacked
 from steerworld.data.logs.messages.mcp_results import result_events
 from steerworld.data.logs.records.protocol_text import protocol_records
 
+CAPTURE_KEY, CAPTURE_VERSION = "steerworld_capture", 1
+"""The key with which each line of `steerworld record` begins, and the version of that format."""
 _HOLDERS = ("message", "msg", "payload", "data", "body", "frame", "rpc", "json", "raw", "line", "request", "response")
 _LISTS = ("messages", "entries", "history", "events")
 _CONNECTIONS = ("session_id", "sessionId", "session", "connection_id", "connectionId", "mcp-session-id")
 _SERVERS = ("server", "server_name", "serverName", "server_id", "serverId")
-_OPENERS = ("initialize", "server/discover")
+OPENERS = ("initialize", "server/discover")
 _IGNORED = re.compile(
     r"ping|logging/setLevel|completion/complete|resources/(?:un)?subscribe|(?:notifications|subscriptions|tasks)/.+"
     r"|(?:tools|prompts|resources|resources/templates|roots)/list|initialize|initialized|server/discover"
@@ -24,6 +27,10 @@ _MARKS = {"ping": "", "roots/list": "roots", "elicitation/create": "action", "sa
 """The requests that a server may make under an ID that its client also uses, and the field that their reply has."""
 _SHORTENED = re.compile(r"\[\d+ chars truncated\]")
 _SAME_ID = "Several MCP requests wait under one ID, so results may be swapped; capture each connection by itself."
+_GUESSED = (
+    "Clients of a server without sessions were recorded at once, so their calls may be mixed up; "
+    "give each its own `steerworld record --port`."
+)
 
 
 def _is_rpc(value: Json) -> bool:
@@ -127,6 +134,15 @@ class _Connection:
         if "id" in message:
             self._waiting[repr(message["id"])].append(_Request(method, direction, call))
 
+    def is_resent(self, message: Json, direction: str) -> bool:
+        """Return whether a call is one that still waits, as when a client repeats it after a redirect or a login."""
+        params, waiting = message.get("params"), self._waiting.get(repr(message.get("id")), [])
+        calls = (self._calls.get(one.call) for one in waiting if one.direction == direction and not one.cancelled)
+        wanted = label(first(params, "name")), first(params, "arguments")
+        return message.get("method") == "tools/call" and any(
+            (one.name, one.arguments) == wanted for one in calls if one
+        )
+
     def _request_of(self, reply: Json, direction: str) -> _Request | None:
         """Remove and return the request that a reply answers. Each direction counts its IDs by itself."""
         waiting = self._waiting.get(repr(reply.get("id")), [])
@@ -179,8 +195,10 @@ class _Connection:
 
 def _join(rows: list[Json]) -> Iterator[Item]:
     connection = _Connection()
-    for direction, message in rows:
-        if message.get("method") in _OPENERS:
+    for direction, message, is_recorded in rows:
+        if is_recorded and connection.is_resent(message, direction):
+            continue
+        if not is_recorded and message.get("method") in OPENERS:  # Our own recorder names each connection.
             yield from connection.items()
             connection = _Connection()
         (connection.add_request if "method" in message else connection.add_reply)(message, direction)
@@ -188,7 +206,10 @@ def _join(rows: list[Json]) -> Iterator[Item]:
 
 
 def read(record: Json) -> Iterator[Item]:
-    messages = _messages(record)
+    messages, is_recorded = _messages(record), CAPTURE_KEY in record
+    if is_recorded:
+        check_version(record[CAPTURE_KEY], CAPTURE_VERSION, "It")
+        yield from [doubt(_GUESSED)] if record.get("guessed") else []
     if not messages:
         yield from (Inner(entry, name=f"entry {number}") for number, entry in enumerate(_entries(record), 1))
     names = [label(first(record, *keys)) for keys in (_SERVERS, _CONNECTIONS)]
@@ -196,5 +217,5 @@ def read(record: Json) -> Iterator[Item]:
     for message in messages:
         if "server" in record and _SHORTENED.search(text_of(message)):
             yield unread("text that the log has shortened")
-        restarts = message.get("method") in _OPENERS
-        yield Piece(join=_join, body=[direction, message], group=group, restarts=restarts, lasting=True)
+        restarts = message.get("method") in OPENERS
+        yield Piece(join=_join, body=[direction, message, is_recorded], group=group, restarts=restarts, lasting=True)
