@@ -1,6 +1,5 @@
 """Injects errors and shortened results into any real environment, to supply the rare cases that its logs lack."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,11 +10,11 @@ from steerworld.core.feedback import checked_starts, checked_steps
 from steerworld.core.ledger import Objection
 from steerworld.core.protocols import Actor, Environment, Session, ToolBackend, capabilities_of
 from steerworld.core.types import Directive, Feedback, Task, plan_of, with_plan
-from steerworld.core.values import first_list, parsed, with_part
 from steerworld.steering.mix import Mix
 from steerworld.steering.obedience import has_kind
 from steerworld.steering.schedule import CUSTOMERS_TURN, Plan, Schedule
 from steerworld.steering.steerable import Steerable
+from steerworld.toolspec.opened import open_result
 
 
 @dataclass
@@ -26,19 +25,6 @@ class _Session:
     task: Task
     schedule: Schedule
     actions: tuple[str, ...] | None
-
-
-def _cut(directive: Directive, text: str) -> str | None:
-    """Return the result with its first list shortened, or None if that would remove nothing or leave it too long."""
-    value = parsed(text)
-    trail, items = first_list(value)
-    counts = {"empty": [0], "partial": [directive.value]}.get(directive.kind, range(len(items or ()))[::-1])
-    cuts = (
-        json.dumps(with_part(value, trail, items[:n]), ensure_ascii=False) for n in counts if items and n < len(items)
-    )
-    if directive.kind == "length":
-        return None if len(text) <= directive.value else next((c for c in cuts if len(c) <= directive.value), None)
-    return next(cuts, None)
 
 
 def _require_tools(task: Task, directives: Sequence[Directive]) -> None:
@@ -143,18 +129,19 @@ class FaultInjector(Steerable):
         def objection(directive: Directive) -> Objection | None:
             if is_customer_turn(session.task, action):
                 return CUSTOMERS_TURN
-            has_list = first_list(parsed(answer.observation))[1] is not None
-            if directive.kind == "length" and _cut(directive, answer.observation) is None:
+            result = open_result(answer.observation)
+            has_list, is_cut = result.items is not None, result.cut([directive]) is not result
+            if directive.kind == "length" and not is_cut:
                 long = len(answer.observation) > directive.value
                 return Objection("no cut of a list makes it so short" if long else "it is short enough", long)
             if Directive(kind=directive.kind, value=directive.value) not in due or not has_list:
                 return Objection("this result has no list or pages that can be changed", contradicts=False)
-            if directive.kind in CUT_KINDS and _cut(directive, answer.observation) is None:
+            if directive.kind in CUT_KINDS and not is_cut:
                 return Objection("its list is that short already", contradicts=False)
             return None
 
         directives, refusals = session.schedule.advance(action, objection)
         text, session.actions = answer.observation, answer.actions
-        for directive in (one for one in directives if one.kind in CUT_KINDS):
-            text = _cut(directive, text) or text
+        if has_kind(directives, *CUT_KINDS):
+            text = open_result(text).cut(directives).text
         return replace(answer, observation=text, directives=directives, refusals=refusals)

@@ -48,13 +48,14 @@ from steerworld.core.types import (
 from steerworld.simulator.customer import ScriptedCustomer, customer_spec
 from steerworld.simulator.repair import Attempt, SimulatorSettings, require_suited_world, run_attempts
 from steerworld.simulator.replay import SimulatedEpisode, real_endings
-from steerworld.steering.conditioning import require_supported, steered
+from steerworld.steering.conditioning import require_supported, steered, supports_directive
 from steerworld.steering.mix import Mix
-from steerworld.steering.obedience import has_kind, update_ledger
+from steerworld.steering.obedience import has_kind, running_spec, update_ledger
 from steerworld.steering.planning import planned, require_fits
 from steerworld.steering.schedule import CUSTOMERS_TURN, Plan, Schedule, objection
 from steerworld.steering.steerable import Steerable, active_mix
 from steerworld.toolspec.functions import FunctionOutage
+from steerworld.toolspec.steered import SPEC_KINDS
 from steerworld.toolspec.toolbox import Toolbox
 from steerworld.toolspec.world import RulesFirst
 
@@ -102,6 +103,11 @@ class SimulatorParts:
         if wanted and self.toolbox and self.toolbox.runs and not traits_of(self.world).toolbox:
             return RulesFirst(self.toolbox, self.world)
         return self.world
+
+    def leaves_to_spec(self, directive: Directive) -> bool:
+        """Return whether only the spec can obey a directive: it is the world, or its model never learned that kind."""
+        untrained = isinstance(self.answering, RulesFirst) and not supports_directive(self.world, directive)
+        return directive.kind in SPEC_KINDS and (untrained or bool(traits_of(self.world).toolbox))
 
     def describe(self) -> Json:
         """Return the parts as a run records them among its inputs."""
@@ -174,7 +180,8 @@ class Simulator(Steerable, Truncating):
 
     def _require_possible(self, directive: Directive) -> None:
         """Raise if this simulator cannot apply the directive."""
-        require_supported(self._parts.world, directive)
+        if not self._parts.leaves_to_spec(directive):
+            require_supported(self._parts.world, directive)
         require(
             not self.capabilities.rewards_by_replay or directive.kind not in START_KINDS,
             f"{directive.kind} changes the start, which a replay cannot; leave it or simulator.reward out.",
@@ -252,14 +259,20 @@ class Simulator(Steerable, Truncating):
         def objection_to(directive: Directive) -> Objection | None:
             if is_customer_turn(session.task, action):
                 return CUSTOMERS_TURN
-            return objection(directive, session.ledger, action)
+            spec = running_spec(session.ledger) if self._parts.leaves_to_spec(directive) else None
+            try:
+                found = objection(directive, session.ledger, action)
+                return found or (spec.spec_objection(directive, action) if spec else None)
+            except FunctionOutage:
+                return None  # The world meets it again, and reports it.
 
         due = session.schedule.advance(action, objection_to)
         query = steered(self._query(session, action), self._parts.world, due.directives)
         query = replace(query, template=session.template) if session.template else query
         injects_error = has_kind(due.directives, "error")
         return replace(
-            Attempt(session.ledger, query, self._parts.world) if injects_error else self._route(session, query), due=due
+            Attempt(session.ledger, query, self._parts.answering) if injects_error else self._route(session, query),
+            due=due,
         )
 
     def _route(self, session: _Session, query: Query) -> Attempt:

@@ -8,6 +8,7 @@ from steerworld.core.directives import START_KINDS, parse_path, wording
 from steerworld.core.errors import require
 from steerworld.core.protocols import World, traits_of
 from steerworld.core.types import Directive, Query
+from steerworld.toolspec.steered import Steering
 
 
 def _reads(world: World, directive: Directive) -> bool:
@@ -25,6 +26,11 @@ def supports_directive(world: World, directive: Directive) -> bool:
 
 
 def require_supported(world: World, directive: Directive) -> None:
+    require(
+        supports_directive(world, directive) or not traits_of(world).toolbox,
+        f"A spec runs rules and cannot read the directive {directive.kind}; use pin, ending or state, "
+        "or give a prompted model as --world, with this file as --spec.",
+    )
     remedy = "train it with --steerable, on episodes that have such cases"
     remedy = "it is for pretrained and remote worlds" if directive.kind == "text" else remedy
     require(
@@ -48,4 +54,5 @@ def _template(directives: Sequence[Directive]) -> tuple[str | None, ...]:
 def steered(query: Query, world: World, directives: Sequence[Directive]) -> Query:
     """Return the query with the directives added, in the forms that the world supports."""
     words = wording(one for one in directives if _reads(world, one))
-    return replace(query, steering=words, template=_template(directives) if world.infills else ())
+    steering = Steering.of(words, directives) if directives else ""
+    return replace(query, steering=steering, template=_template(directives) if world.infills else ())

@@ -103,6 +103,12 @@ class Executor:
     def __deepcopy__(self, _: object) -> Self:
         return copy.copy(self)  # A database is replaced, and never changed, once it is the current one.
 
+    def under(self, toolbox: Toolbox) -> Self:
+        """Return a copy that runs other rules on the same records."""
+        twin = copy.copy(self)
+        twin.toolbox, twin._last = toolbox, None
+        return twin
+
     def _run(
         self,
         tool: str,

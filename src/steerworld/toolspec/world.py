@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from steerworld.core.calls import read_call
+from steerworld.core.directives import ERRORS
 from steerworld.core.errors import Outage, require
 from steerworld.core.protocols import World, WorldTraits, require_answers, require_queries, traits_of
 from steerworld.core.seeds import digest_of
@@ -13,6 +14,7 @@ from steerworld.toolspec.codecs import Encoded, decode, encode
 from steerworld.toolspec.execute import Answer, Executor
 from steerworld.toolspec.labels import labels_of
 from steerworld.toolspec.matching import compare
+from steerworld.toolspec.steered import SPEC_KINDS, CannotObey, directives_in, follow_steered, steered_answer
 from steerworld.toolspec.toolbox import Toolbox
 from steerworld.toolspec.trees import SPREAD
 from steerworld.toolspec.unknown import PartialEncoding, PartialText, Unknown, has_unknown
@@ -29,22 +31,40 @@ class SpecWorld(World):
             f"{toolbox.path} has format 1, which only judges results; make one that runs with `steerworld spec infer`.",
         )
         self._toolbox = toolbox
-        self._traits = WorldTraits(toolbox=toolbox, role="environment", directives=())
+        self._traits = WorldTraits(toolbox=toolbox, role="environment", directives=SPEC_KINDS)
         self._episodes: WeakKeyDictionary[EpisodeKey, tuple[Executor, tuple[Turn, ...]]] = WeakKeyDictionary()
 
     def __repr__(self) -> str:
         return f"SpecWorld({digest_of(self._toolbox.spec.tools)})"
 
-    def answer(self, query: Query) -> Answer | None:
-        """Return what the spec says of the query's call, or None if that is no call to one of its tools."""
-        executor, done = self._episodes.get(query.key, (None, ()))
+    def _executor(self, query: Query) -> Executor:
+        """Return the episode's state after the query's history. A call that met an injected error never ran."""
+        executor, done = self._episodes.pop(query.key, (None, ()))
         if executor is None or query.history[: len(done)] != done:
             executor, done = Executor(self._toolbox, task_of(query)), ()
         for turn in query.history[len(done) :]:
-            if call := self._call(turn.action):
-                executor.follow(*call, turn.observation)
+            if (call := self._call(turn.action)) and not _injected_error(turn.steering):
+                follow_steered(executor, *call, turn.observation, directives_in(turn.steering))
         self._episodes[query.key] = executor, tuple(query.history)
+        return executor
+
+    def answer(self, query: Query) -> Answer | None:
+        """Return what the spec says of the query's call, or None if that is no call to one of its tools."""
+        executor = self._executor(query)
         return executor.answer(*call) if (call := self._call(query.action)) else None
+
+    def obey(self, query: Query) -> Prediction | None:
+        """Return the result that the query's directives ask for, or None if the spec cannot write one."""
+        if error := _injected_error(query.steering):
+            return Prediction(text=error, author="rule")
+        directives, call = directives_in(query.steering), self._call(query.action)
+        if not (directives and call) or any(one.kind not in SPEC_KINDS for one in directives):
+            return None
+        try:
+            answer, result = steered_answer(self._executor(query), *call, directives)
+        except CannotObey:
+            return None
+        return _prediction(answer, result.text)
 
     def _call(self, action: str) -> tuple[str, Json] | None:
         name, args = read_call(action)
@@ -57,12 +77,22 @@ class SpecWorld(World):
 
     def _predict(self, query: Query) -> Prediction:
         try:
+            if obeyed := self.obey(query):
+                return obeyed
             answer = self.answer(query)
         except Outage as outage:
             return Prediction(text="", error=str(outage))
         if answer is None:
             return Prediction(text="Error: no rule answers this call.", author="guess")
-        return Prediction(text=answer.text, author="guess" if answer.is_guess else "rule", rule=name_of(answer.rule))
+        return _prediction(answer, answer.text)
+
+
+def _injected_error(steering: str) -> str:
+    return next((ERRORS[one.value][0] for one in directives_in(steering) if one.kind == "error"), "")
+
+
+def _prediction(answer: Answer, text: str) -> Prediction:
+    return Prediction(text=text, author="guess" if answer.is_guess else "rule", rule=name_of(answer.rule))
 
 
 def _filled(expected: Json, guessed: Json, written: Json) -> Json:
@@ -96,8 +126,7 @@ class RulesFirst(World):
         self.infills, self._traits = model.infills, traits_of(model)
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
-        steered = [bool(one.steering or one.template or one.draft or prefix_of(one)) for one in queries]
-        answers = [None if skip else self._answer(one) for one, skip in zip(queries, steered, strict=True)]
+        answers = list(map(self._answer, queries))
         asked = [one for one, answer in zip(queries, answers, strict=True) if not isinstance(answer, Prediction)]
         written = self.model.predict(asked) if asked else []
         require_answers(written, Prediction, len(asked), self.model)
@@ -106,13 +135,24 @@ class RulesFirst(World):
 
     def _answer(self, query: Query) -> Prediction | Answer | None:
         """Return the spec's own prediction if it is sure of all of it, and otherwise what it knows, if anything."""
+        if query.draft or prefix_of(query):
+            return None
         try:
+            if query.steering or query.template or directives_in(query.steering):
+                return self._obeyed(query)
             answer = self._spec.answer(query)
         except Outage as outage:
             return Prediction(text="", error=str(outage))
         if answer is None or answer.is_guess:
             return answer
         return Prediction(text=answer.text, author="rule", rule=name_of(answer.rule))
+
+    def _obeyed(self, query: Query) -> Prediction | None:
+        """Return the spec's steered result if it is sure of it, or if the model could not obey the directives."""
+        kinds, known = {one.kind for one in directives_in(query.steering)}, traits_of(self.model).directives
+        can_obey = known is None or kinds <= {*known, *(("pin", "ending") if self.infills else ())}
+        obeyed = self._spec.obey(query)
+        return None if obeyed and can_obey and (obeyed.author == "guess" or query.template) else obeyed
 
     @staticmethod
     def _merged(answer: Answer | None, written: Prediction) -> Prediction:

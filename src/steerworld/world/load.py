@@ -7,6 +7,8 @@ from steerworld.core.errors import require
 from steerworld.core.files import PathLike, is_spec_file, read_text
 from steerworld.core.inputs import keeps_inputs
 from steerworld.core.protocols import World, traits_of
+from steerworld.core.serialisation import require_kind
+from steerworld.models.uses import is_endpoint
 from steerworld.simulator.customer import ScriptedCustomer
 from steerworld.toolspec.toolbox import Toolbox
 from steerworld.toolspec.world import SpecWorld
@@ -25,6 +27,12 @@ def load_world(
         given = [one for one in (decoding, prompt) if one is not None and one != type(one)()]
         require(not given, f"{path} is a spec, which runs as it is; leave the decoding and prompt settings out.")
         return SpecWorld(Toolbox.open(path))
+    if is_endpoint(path) and decoding is None:
+        from steerworld.world.prompts import PromptSettings
+        from steerworld.world.remote import RemoteWorld
+
+        require_kind("prompt", prompt or PromptSettings(), PromptSettings)
+        return RemoteWorld(str(path), prompt or PromptSettings())
     from steerworld.world.load_model import load_model_world
 
     return load_model_world(path, decoding, prompt=prompt)

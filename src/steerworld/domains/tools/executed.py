@@ -9,20 +9,19 @@ from typing import Self
 from steerworld.core.answers import says
 from steerworld.core.calls import ends_conversation, is_call, read_call
 from steerworld.core.comparison import StepKind
-from steerworld.core.directives import CUT_KINDS, parse_path
+from steerworld.core.directives import CUT_KINDS
 from steerworld.core.error_text import looks_like_error
 from steerworld.core.ledger import Objection
 from steerworld.core.types import Directive, Json, Prediction, Task, Verdict, toolbox_of
 from steerworld.core.values import (
     ABSENT,
     JsonPath,
-    first_list,
     leaves,
+    matching,
     name_of,
     parsed,
     part_at,
     pattern_of,
-    same,
     span_of,
 )
 from steerworld.core.verdicts import REPEATS, Finding, failures_or_pass, verdict
@@ -30,7 +29,7 @@ from steerworld.domains.task_errors import reports_bad_task
 from steerworld.domains.tools.checks import CUSTOMER_CHECKS, call_findings, customer_findings, form_finding
 from steerworld.domains.tools.goals import read_goal
 from steerworld.domains.tools.judged import JudgedLedger
-from steerworld.domains.tools.objections import pins_of
+from steerworld.domains.tools.spec_objections import objection_of_spec, objection_to_answer
 from steerworld.domains.tools.tracker import ToolTracker
 from steerworld.steering.obedience import has_kind
 from steerworld.toolspec.calls import BoundCall
@@ -43,9 +42,11 @@ from steerworld.toolspec.expressions import evaluate, items_of
 from steerworld.toolspec.functions import FunctionOutage
 from steerworld.toolspec.matching import Difference
 from steerworld.toolspec.model import CHECKS, ToolEntry
+from steerworld.toolspec.opened import open_result
 from steerworld.toolspec.program import NOT_FOUND
 from steerworld.toolspec.state import TrackedState
-from steerworld.toolspec.templates import as_text, holes_of
+from steerworld.toolspec.steered import follow_steered, own_result, read_shortened
+from steerworld.toolspec.templates import holes_of
 from steerworld.toolspec.unknown import Unknown, has_unknown
 
 _OPENING = re.compile(r"""\s*(?:\{\s*["']|\[\s*[{"'])""")
@@ -127,7 +128,8 @@ class ExecutedLedger(ToolTracker):
         form, text = form_finding("form", prediction, action), prediction.text
         if (call := self._call(action)) is None:
             return [form, *call_findings(self, action, self.is_refused(action, text, failed))]
-        reading, tool = self.executor.read(*call, text, failed), self.toolbox.spec.tools[call[0]]
+        shortened = read_shortened(self.executor, *call, text, directives, failed)
+        reading, tool = shortened or self.executor.read(*call, text, failed), self.toolbox.spec.tools[call[0]]
         if form.reason == REPEATS and reading.match.tested and not reading.match.differences:
             form = Finding("form", "pass")
         is_cut = has_kind(directives, *CUT_KINDS, "page_size")
@@ -136,18 +138,21 @@ class ExecutedLedger(ToolTracker):
             *call_findings(self, action, reading.refused),
             _schema(reading, text),
             _outcome(reading),
-            *([Finding("result", "unknown")] if is_cut else _result(reading, text)),
+            *([Finding("result", "unknown")] if is_cut and not shortened else _result(reading, text)),
             *(_ensures(tool, reading, text) if rules and not is_cut and not reading.refused else ()),
         ]
         waived = ({one.check, f"{one.check}:{one.name}"}.intersection(tool.exceptions) for one in findings)
         return [Finding(one.check, "unknown") if off else one for one, off in zip(findings, waived, strict=True)]
 
     def update(self, action: str, observation: str, *, failed: bool = False) -> None:
+        self.update_steered(action, observation, (), failed=failed)
+
+    def update_steered(self, action: str, observation: str, directives: Sequence[Directive], *, failed: bool) -> None:
         if not is_call(action):
             self.conversation += [action, observation]
             self._said, self._ended = (*self._said, action), ends_conversation(observation, self.toolbox.spec.stop)
         elif (call := self._call(action)) and not self.refusal(action):
-            reading = self.executor.follow(*call, observation, failed)
+            reading = follow_steered(self.executor, *call, observation, directives, failed)
             self.calls += (MadeCall(*call, reading.refused, reading.match.given),)
             self._ended = not reading.refused and self.toolbox.spec.tools[call[0]].ends
 
@@ -193,28 +198,21 @@ class ExecutedLedger(ToolTracker):
         return start[0] if start else ""
 
     def objection(self, directive: Directive, action: str) -> Objection | None:
-        if self.refusal(action) or (answer := self.answer(action)) is None:
+        if self.refusal(action) or (call := self._call(action)) is None:
             return Objection("the call is invalid", contradicts=False)
-        pins = pins_of(directive) if directive.kind in ("pin", "ending") else {}
-        if answer.refusal and answer.is_certain and (pins or directive.kind != "ending"):
-            return Objection(f"the call cannot succeed, as it breaks the rule {answer.refusal.name}", bool(pins))
-        for path, value in pins.items():
-            known = part_at(answer.expected, parse_path(path))
-            if known is ABSENT and part_at(answer.best.value, parse_path(path)) is ABSENT:
-                return Objection(f"the results of {answer.tool} have no {path:.60}", contradicts=False)
-            if (
-                known is not ABSENT
-                and not has_unknown(known)
-                and known not in answer.made_up
-                and not same(known, value)
-            ):
-                return Objection(
-                    f"{path:.60} cannot be {as_text(value):.60}, since the ledger has {as_text(known):.60}"
-                )
-        return _objection_to_cut(directive, answer, self.toolbox.spec.tools[answer.tool])
+        return objection_to_answer(directive, self.executor, *call)
+
+    def spec_objection(self, directive: Directive, action: str) -> Objection | None:
+        call = self._call(action) if directive.kind != "error" else None
+        return objection_of_spec(directive, self.executor, *call) if call else None
+
+    def result_value(self, action: str, observation: str, directives: Sequence[Directive]) -> Json:
+        call = self._call(action)
+        return (own_result(self.executor, *call, observation, directives) if call else open_result(observation)).value
 
     def has_next_page(self, action: str, observation: str) -> bool:
-        return JudgedLedger.has_next_page(self, action, observation)  # type: ignore[arg-type]
+        paging, value = self.ask(action).tool.paging, open_result(observation).value
+        return bool(paging and paging.more and any(one for _, one in matching(value, paging.more)))
 
     def free_values(self, action: str, observation: str) -> list[tuple[JsonPath, Json]]:
         answer, value = self.answer(action), parsed(observation)
@@ -222,20 +220,6 @@ class ExecutedLedger(ToolTracker):
             return []
         known = ((path, leaf, part_at(answer.expected, path)) for path, leaf in leaves(value))
         return [(path, leaf) for path, leaf, one in known if one is ABSENT or has_unknown(one) or one in answer.made_up]
-
-
-def _objection_to_cut(directive: Directive, answer: Answer, tool: ToolEntry) -> Objection | None:
-    items = first_list(answer.best.value)[1] if tool.kind != "write" else None
-    if directive.kind == "length":
-        fits = items is not None or len(answer.text) <= directive.value
-        return None if fits else Objection(f"its result takes {len(answer.text)} characters")
-    if directive.kind in ("pin", "ending"):
-        return None
-    if items is None or (directive.kind == "page_size" and not tool.paging):
-        return Objection(f"{answer.tool} has no {'pages' if directive.kind == 'page_size' else 'list'}", False)
-    if directive.kind == "partial" and len(items) <= directive.value:
-        return Objection(f"the ledger has only {len(items)} to list", contradicts=False)
-    return None
 
 
 def _schema(reading: Reading, text: str) -> Finding:

@@ -1,7 +1,6 @@
 """Finds why a directive cannot hold at a step: either it does not apply to the step, or it contradicts the ledger."""
 
 import json
-import re
 
 from steerworld.core.directives import parse_path
 from steerworld.core.ledger import Objection
@@ -11,7 +10,6 @@ from steerworld.core.values import (
     JsonPath,
     key_of,
     matching,
-    parsed,
     part_at,
     pattern_of,
     same,
@@ -25,9 +23,8 @@ from steerworld.toolspec.expressions import evaluate_sorted
 from steerworld.toolspec.model import Shown
 from steerworld.toolspec.schemas import Validator
 from steerworld.toolspec.selectors import Name
+from steerworld.toolspec.steered import pins_of
 from steerworld.toolspec.templates import as_text
-
-_LAST_MEMBER = re.compile(r'"([\w-]+)":\s*([^{}\[\]]+)\}\s*$')
 
 
 def _skeleton(trail: JsonPath, value: Json) -> Json:
@@ -103,17 +100,6 @@ def _too_long(call: BoundCall, most: int) -> Objection | None:
     shown = (call.facts[p.among] for p in call.tool.shows if p.among and p.complete and "[]" not in p.at)
     least = sum(len(json.dumps(one, ensure_ascii=False, separators=(",", ":"))) for one in shown)
     return Objection(f"the records that it must show take at least {least} characters") if least > most else None
-
-
-def pins_of(directive: Directive) -> dict[str, Json]:
-    """Return the values that a `pin` or `ending` fixes, by path.
-
-    An ending that is a JSON object's last member pins it.
-    """
-    if directive.kind == "pin":
-        return dict(directive.value)
-    found = _LAST_MEMBER.search(directive.value)
-    return {found[1]: parsed(found[2])} if found and parsed(found[2]) is not ABSENT else {}
 
 
 def objection_to_call(directive: Directive, ledger: ToolTracker, call: BoundCall) -> Objection | None:
