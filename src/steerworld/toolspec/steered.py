@@ -188,8 +188,8 @@ def steered_answer(executor: Executor, tool: str, args: Json, directives: Sequen
     """Answer a call as the directives say, and leave the state as it is. Raise `CannotObey` if the spec cannot."""
     try:
         answer = _paged(executor, tool, args, directives)
-    except NoResize as reason:
-        raise CannotObey(str(reason)) from None
+    except NoResize as error:
+        raise CannotObey(str(error)) from None
     pins = {parse_path(path): value for one in directives for path, value in pins_of(one).items()}
     result = _pinned(executor, answer, pins) if pins else result_of(executor, answer)
     if result.text != answer.text and (reason := _contradiction(executor, answer, result.text)):
