@@ -33,7 +33,7 @@ _PIP = {
 _SERVER, _SERVER_VERSION = "@modelcontextprotocol/server-memory", "2026.8.31"
 
 
-def _installed(package: str, folder: Path) -> Path:
+def installed(package: str, folder: Path) -> Path:
     """Install the package unless it is there, and return its interpreter or its script."""
     if package in _PIP:
         program = folder / "bin" / "python"
@@ -55,4 +55,4 @@ def outside(name: str, folder: Path | str) -> Backend:
     if name not in _BACKENDS:
         raise unknown("outside back end", name, _BACKENDS)
     package = name.partition("-")[0]
-    return _BACKENDS[name](name, _installed(package, Path(folder).absolute() / package))
+    return _BACKENDS[name](name, installed(package, Path(folder).absolute() / package))

@@ -42,6 +42,7 @@ from steerworld.evaluation.success import EvalSettings as EvalSettings
 from steerworld.evaluation.success import evaluate_agent as evaluate_agent
 from steerworld.evaluation.trust import WorldEvalSettings as WorldEvalSettings
 from steerworld.interop.gym import gym_env as gym_env
+from steerworld.interop.recording.record import record as record
 from steerworld.interop.server.app import serve as serve
 from steerworld.interop.server.app import serve_stdio as serve_stdio
 from steerworld.interop.server.settings import ServeSettings as ServeSettings
@@ -57,6 +58,7 @@ from steerworld.rl.wm_ppo import WmPpoSettings as WmPpoSettings
 from steerworld.simulator.repair import SimulatorSettings as SimulatorSettings
 from steerworld.simulator.simulator import Simulator as Simulator
 from steerworld.toolspec.functions import register_function as register_function
+from steerworld.toolspec.tasks.generator import TaskSettings as TaskSettings
 from steerworld.training.progress import quiet as quiet
 from steerworld.training.tracking import tracking as tracking
 from steerworld.workflows.audit import audit as audit
@@ -72,6 +74,7 @@ from steerworld.workflows.environments import make_env as make_env
 from steerworld.workflows.environments import write_env_spec as write_env_spec
 from steerworld.workflows.estimate_memory import estimate_memory as estimate_memory
 from steerworld.workflows.export import export_corpus as export_corpus
+from steerworld.workflows.generate_tasks import generate_tasks as generate_tasks
 from steerworld.workflows.import_logs import import_logs as import_logs
 from steerworld.workflows.infer_spec import ProposeSettings as ProposeSettings
 from steerworld.workflows.infer_spec import infer_spec as infer_spec

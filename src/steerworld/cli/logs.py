@@ -14,10 +14,6 @@ spec_app = o.group("Work out a spec of tools from their logs.")
 _Redact = Annotated[
     str | None, Option(metavar="LEVEL", help="What gets stand-ins: none, secrets (default) or personal.")
 ]
-_Tables = Annotated[
-    list[Path] | None,
-    Option(metavar="PATH", help="The state: a JSON, CSV, Parquet or SQLite file, or a folder; may be repeated."),
-]
 
 
 def import_logs(
@@ -67,7 +63,7 @@ def split(
 def spec_infer(
     files: o.Files,
     out: Annotated[Path, Option(metavar="FILE.yaml", help="The spec to write.")],
-    tables: _Tables = None,
+    tables: o.Tables = None,
     rules: Annotated[
         Path | None, Option(metavar="FILE.yaml", help="Part of a spec, to lay over what is inferred.")
     ] = None,
@@ -102,7 +98,7 @@ def audit(
     spec: Annotated[
         Path | None, Option(metavar="FILE.yaml", help="The spec of the tools; by default, one is inferred.")
     ] = None,
-    tables: _Tables = None,
+    tables: o.Tables = None,
     accept: Annotated[
         Path | None, Option(metavar="FILE.yaml", help="Write the spec here, with the proposals taken in.")
     ] = None,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from steerworld.cli import agents, envs, logs, play, runs, serve, validate, worlds
+from steerworld.cli import agents, envs, logs, play, record, runs, serve, tasks, validate, worlds
 from steerworld.cli.interrupts import deferred_interrupts
 from steerworld.cli.options import Plugins, group
 from steerworld.cli.output import print_stderr
@@ -19,6 +19,7 @@ app = group("Turn agent trajectories into a checked text world model, and train 
 app.command("demo")(runs.demo)
 app.command("collect")(play.collect)
 app.command("serve")(serve.serve)
+app.command("record")(record.record)
 app.command("import")(logs.import_logs)
 app.command("split")(logs.split)
 app.command("audit")(logs.audit)
@@ -28,6 +29,7 @@ app.command("play")(play.play)
 app.command("replay")(play.replay)
 app.command("report")(runs.write_report)
 app.add_typer(logs.spec_app, name="spec")
+app.add_typer(tasks.tasks_app, name="tasks")
 app.add_typer(worlds.world_app, name="world")
 app.add_typer(agents.agent_app, name="agent")
 app.add_typer(envs.env_app, name="env")

@@ -30,10 +30,14 @@ Env = Annotated[
     str,
     Argument(
         metavar="ENV",
-        help="A name from `steerworld env list`, module:Class, gym:ID, an OpenEnv URL or an episode file.",
+        help="A name from `steerworld env list`, module:Class, gym:ID, mcp:COMMAND, a URL, or an episode or task file.",
     ),
 ]
 Files = Annotated[list[Path], Argument(metavar="FILE", help="Episode files.")]
+Tables = Annotated[
+    list[Path] | None,
+    Option(metavar="PATH", help="The state: a JSON, CSV, Parquet or SQLite file, or a folder; may be repeated."),
+]
 EpisodeFile = Annotated[Path, Option(metavar="FILE", help="The episode file to write; end it in .gz to compress.")]
 RunFolder = Annotated[Path, Option("--out", metavar="DIR", help="The run folder to write.")]
 WorldName = Annotated[
@@ -166,6 +170,11 @@ class UserSettings:
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
+
+    def add(self, name: str, **flags: Json) -> None:
+        """Put the flags that were given among the keys under `name`."""
+        if given := {key: value for key, value in flags.items() if value is not None}:
+            self._values = merge(self._values, {name: given})
 
     def table(self, name: str, defaults: T, **flags: Json) -> T:
         """Consume the keys under `name`, and return `defaults` updated with them and then with the flags."""

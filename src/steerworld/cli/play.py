@@ -23,7 +23,9 @@ def collect(
     env: o.Env,
     out: o.EpisodeFile,
     episodes: Annotated[int | None, Option(help="How many to play; 100 by default.")] = None,
-    actor: Annotated[str | None, Option(metavar="NAME", help="expert, noisy, near-miss or policy.")] = None,
+    actor: Annotated[
+        str | None, Option(metavar="NAME", help="expert, noisy, near-miss, policy, explorer or random.")
+    ] = None,
     agent: Annotated[
         str | None, Option(metavar="MODEL", help=f"The agent to play, or to stray from: {o.MODEL}.")
     ] = None,
@@ -33,6 +35,13 @@ def collect(
     list_actions: o.ListActions = None,
     restrict_actions: o.RestrictActions = None,
     keep_actions: Annotated[bool | None, Option(help="Store each step's valid actions too.")] = None,
+    tables: o.Tables = None,
+    allow_writes: Annotated[
+        bool, Option("--allow-writes", help="For an MCP server: also call the tools that may write.")
+    ] = False,
+    reset: Annotated[
+        str | None, Option(metavar="COMMAND", help="For an MCP server: puts its data back before each episode.")
+    ] = None,
     world: o.WorldName = None,
     examples: o.Examples = None,
     spec: o.SpecFile = None,
@@ -60,6 +69,8 @@ def collect(
         max_steps=max_steps,
         seed=seed,
     )
+    require(env.startswith("mcp:") or not (allow_writes or reset), "--allow-writes and --reset are for an mcp: ENV.")
+    user_settings.add("env", allow_writes=allow_writes or None, reset=reset)
     agent_settings = user_settings.agent(thinking, list_actions, restrict_actions)
     source, settings = (
         user_settings.environment(env, world, examples, spec, customer),
@@ -73,7 +84,12 @@ def collect(
     policy = (
         sw.load_agent(agent, agent_settings, temperature=1.0 if temperature is None else temperature) if agent else None
     )
-    report(sw.collect(o.steered(source, steer, mix), out, settings, agent=policy, overwrite=overwrite), as_json)
+    report(
+        sw.collect(
+            o.steered(source, steer, mix), out, settings, agent=policy, tables=tables or (), overwrite=overwrite
+        ),
+        as_json,
+    )
 
 
 def replay(

@@ -33,11 +33,12 @@ def from_plain(kind: type[T], value: Json, where: str = "") -> T:
 def to_plain(value: Any, *, defaults: bool = True) -> Json:
     """Convert dataclasses and tuples to dicts and lists.
 
-    Private fields are left out, and without `defaults` so is any field that has its default value.
+    Private fields are left out, and without `defaults` so is any field that has its default value. One that has no
+    `repr` is always left out at its default: it is newer than the digests by which stored runs resume.
     """
     if dataclasses.is_dataclass(value):
         pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value) if field.name[0] != "_")
-        return {f.name: to_plain(v, defaults=defaults) for f, v in pairs if defaults or not _is_default(f, v)}
+        return {f.name: to_plain(v, defaults=defaults) for f, v in pairs if (defaults and f.repr) or not _is_default(f, v)}
     if isinstance(value, dict) and any(isinstance(v, tuple) or dataclasses.is_dataclass(v) for v in value.values()):
         return {key: to_plain(item, defaults=defaults) for key, item in value.items()}
     return [to_plain(item, defaults=defaults) for item in value] if isinstance(value, tuple) else value

@@ -43,6 +43,8 @@ class Tool:
     name: str
     description: str = ""
     parameters: Json = None
+    read_only: bool = field(default=False, repr=False)
+    """Whether its server says that it changes nothing, as MCP's `readOnlyHint` does."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -97,7 +99,7 @@ class Task:
     """The instruction of the customer (the simulated user) in a conversation. The agent never sees it."""
     changes: Json = None
     """The records in which the initial state differs from the tables, as `{TABLE: {KEY: RECORD or None}}`."""
-    setup: tuple[str, ...] = ()
+    setup: tuple[str, ...] = field(default=(), repr=False)
     """The tool calls that are made before the episode begins, to give it a start of its own. The agent sees none."""
     _toolbox: Any = field(default=None, compare=False, repr=False)
     """The spec file that was given for the task's tools, with its tables. It is never stored."""

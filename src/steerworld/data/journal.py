@@ -95,10 +95,14 @@ class Journal:
         except OSError as error:
             raise cannot_write(self.path, error) from error
 
-    def finish(self) -> None:
-        """Write the episode file from the journal, which is then removed when the context exits."""
+    def publish(self) -> None:
+        """Write the episode file from the journal, which stays to be resumed."""
         with self.path.open(encoding="utf-8") as file, open_lines(self._target) as write:
             next(file)
             for line in filter(str.strip, file):
                 write(line[:-1])
+
+    def finish(self) -> None:
+        """Write the episode file from the journal, which is then removed when the context exits."""
+        self.publish()
         self.count = 0

@@ -66,6 +66,10 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _STAND_IN = "REDACTED-"
 
 
+def is_secret_field(name: str) -> bool:
+    return _FIELDS["secret"].fullmatch(name) is not None
+
+
 def is_stand_in(value: Json) -> bool:
     """Return whether the value holds a redacted secret. Stand-ins made under different keys cannot be compared."""
     return isinstance(value, str) and _STAND_IN in value

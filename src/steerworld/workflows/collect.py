@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +11,7 @@ from steerworld.agent.rollout import MAX_STEPS, run_episodes, shuffled_forever
 from steerworld.agent.stats import EpisodeStats
 from steerworld.checks.ledgers import require_rewards
 from steerworld.core.domains import uses_spec
-from steerworld.core.errors import SteerworldError, require
+from steerworld.core.errors import Outage, SteerworldError, require
 from steerworld.core.files import PathLike
 from steerworld.core.inputs import guarded
 from steerworld.core.protocols import Actor, Environment, require_role
@@ -20,11 +20,17 @@ from steerworld.core.serialisation import check_types, require_range, to_plain
 from steerworld.core.types import Episode, Json
 from steerworld.data.journal import Journal
 from steerworld.envs.actors import NearMissActor, NoisyActor
+from steerworld.envs.explorer import Explorer, RandomCaller
+from steerworld.envs.mcp.environment import McpEnv
 from steerworld.simulator.simulator import Simulator, parts_of
-from steerworld.steering.steerable import active_mix
+from steerworld.steering.steerable import active_mix, unsteered
+from steerworld.toolspec.infer.spec import table_paths
 from steerworld.training.progress import say, tracked
 from steerworld.workflows.environments import make_env
 from steerworld.world.local import is_local_model
+
+_CALLERS = {caller.name: caller for caller in (Explorer, RandomCaller)}
+_OUTAGES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +38,8 @@ class CollectSettings:
     """The settings of `collect`."""
 
     episodes: int = 100
-    actor: Literal["expert", "noisy", "near-miss", "policy"] | None = None
-    """The default is `policy` when there is an agent, and `expert` when there is not."""
+    actor: Literal["expert", "noisy", "near-miss", "policy", "explorer", "random"] | None = None
+    """The default is `policy` when there is an agent, `explorer` on an MCP server with no tasks, and else `expert`."""
     noise: float = 0.4
     """The share of steps at which a noisy or near-miss actor replaces the action."""
     split: str = "train"
@@ -49,7 +55,17 @@ class CollectSettings:
         require_range(self, 0, "noise", most=1)
 
 
-def _actor(env: Environment, settings: CollectSettings, agent: Actor | None) -> Actor:
+def _live(env: Environment) -> McpEnv | None:
+    """Return the MCP server that the environment calls, if it calls one."""
+    return source if isinstance(source := unsteered(env), McpEnv) else None
+
+
+def _actor(env: Environment, settings: CollectSettings, agent: Actor | None, tables: Sequence[str] = ()) -> Actor:
+    is_aimless = (live := _live(env)) is not None and live.tasks is None and agent is None
+    if caller := _CALLERS.get(settings.actor or ("explorer" if is_aimless else "")):
+        require(agent is None, f"The {caller.name} actor follows no agent; leave --agent out.")
+        return caller(env, tables)
+    require(not tables, "--tables is for the explorer and random actors; add --actor explorer.")
     require(settings.actor != "policy" or agent is not None, "The policy actor needs an agent; add --agent DIR.")
     if agent is not None:
         require_role(agent, Actor)
@@ -64,13 +80,15 @@ def play_tasks(
     settings: CollectSettings,
     agent: Actor | None,
     numbers: Sequence[int] | None = None,
+    actor: Actor | None = None,
 ) -> Iterator[Episode]:
     """Play tasks in a random order, none twice before all have been played.
 
-    `numbers` selects which of the `settings.episodes` episodes to play.
+    `numbers` selects which of the `settings.episodes` episodes to play. `actor` is the settings' own, if it is made.
     """
     wanted = range(settings.episodes) if numbers is None else numbers
-    actor = _actor(env, settings, agent)
+    actor = actor or _actor(env, settings, agent)
+    batch = 1 if isinstance(actor, Explorer) else settings.batch  # Each of its episodes builds on those before.
     chosen = itertools.islice(shuffled_forever(task_ids, derive_seed(settings.seed, actor.name)), settings.episodes)
     jobs = (
         (env.task(task_id), derive_seed("collect", settings.seed, n, task_id))
@@ -78,7 +96,7 @@ def play_tasks(
         if n in wanted
     )
     episodes = run_episodes(
-        env, actor, jobs, max_steps=settings.max_steps, batch=settings.batch, keep_actions=settings.keep_actions
+        env, actor, jobs, max_steps=settings.max_steps, batch=batch, keep_actions=settings.keep_actions
     )
     if agent is not None and settings.actor != "expert":
         episodes = map(dialect_monitor(agent).add_episode, episodes)
@@ -103,6 +121,32 @@ def basis_of(env: Environment, task_ids: Sequence[str]) -> dict[str, Json]:
     return basis
 
 
+def _while_answering(episodes: Iterator[Episode], journal: Journal, out: PathLike) -> Iterator[Episode]:
+    """Yield a live server's episodes. If it stops answering, write what there is, and raise.
+
+    The outages that stop it are not yielded, so that a collection which resumes plays those episodes again.
+    """
+    lost: list[Episode] = []
+    try:
+        for episode in episodes:
+            if episode.outcome != "errored":
+                yield from (*lost, episode)
+                lost = []
+            elif len(lost := [*lost, episode]) == _OUTAGES:
+                raise Outage(f"{episode.error} That ended {_OUTAGES} episodes in a row.")
+            else:
+                warnings.warn(f"An episode was lost: {episode.error}", stacklevel=1)
+        if lost and not journal.count:
+            raise Outage(lost[-1].error)
+        yield from lost
+    except (Outage, SteerworldError) as error:
+        if not journal.count:
+            raise
+        journal.publish()
+        kept = f"The {journal.count:,} episodes so far are in {out}, and the same command goes on from them."
+        raise type(error)(f"{error} {kept}") from error
+
+
 @guarded
 def collect(
     env: PathLike | Environment,
@@ -110,16 +154,19 @@ def collect(
     settings: CollectSettings | None = None,
     *,
     agent: Actor | None = None,
+    tables: PathLike | Iterable[PathLike] = (),
     overwrite: bool = False,
 ) -> dict[str, Json]:
     """Play episodes in an environment, write them to the file `out`, and return their counts.
 
-    Noisy and near-miss actors perturb the actions of `agent` if it is given, and otherwise the expert's. If the call is
-    interrupted, calling it again resumes after the last saved episode.
+    Noisy and near-miss actors perturb the actions of `agent` if it is given, and otherwise the expert's. `tables` are
+    the records that JSON tools work on, for the explorer. If the call is interrupted, calling it again resumes after
+    the last saved episode.
     """
     settings, source, stats = settings or CollectSettings(), make_env(env), EpisodeStats()
     ids = source.task_ids(settings.split)
-    identity = to_plain(settings) | basis_of(source, ids) | {"actor": _actor(source, settings, agent).name}
+    actor, live = _actor(source, settings, agent, table_paths(tables)), _live(source)
+    identity = to_plain(settings) | basis_of(source, ids) | {"actor": actor.name}
     if is_policy(agent):
         identity |= {"agent": to_plain(agent.config), "temperature": agent.temperature}
         identity |= {"agent_weights_digest": agent.model.digest()}
@@ -128,13 +175,20 @@ def collect(
             require_rewards(source, [task])
         except SteerworldError as error:
             warnings.warn(f"{error}", stacklevel=3)
+
+    def take(episode: Episode) -> None:
+        stats.add(episode)
+        if isinstance(actor, Explorer):
+            actor.learn(episode)
+
     with Journal(out, identity, overwrite) as journal:
         for episode in journal.resume():
-            stats.add(episode)
+            take(episode)
         if journal.count:
             say(f"Resuming after the {journal.count} episodes in {journal.path}.")
-        for episode in play_tasks(source, ids, settings, agent, range(journal.count, settings.episodes)):
+        episodes = play_tasks(source, ids, settings, agent, range(journal.count, settings.episodes), actor)
+        for episode in _while_answering(episodes, journal, out) if live else episodes:
             journal.add(episode)
-            stats.add(episode)
+            take(episode)
         journal.finish()
-    return stats.summary()
+    return stats.summary() | ({"server_calls": live.server.calls} if live else {})

@@ -18,6 +18,8 @@ from steerworld.domains.catalogue import BUILT_IN
 from steerworld.envs.conformance.checker import CheckSettings, conformance
 from steerworld.envs.loader import is_import_target, load_env
 from steerworld.envs.logged import LoggedTasks
+from steerworld.envs.mcp.environment import McpEnv
+from steerworld.envs.mcp.settings import PREFIX, McpSettings
 from steerworld.envs.openenv import OpenEnvSettings, is_url
 from steerworld.envs.served import connect
 from steerworld.envs.task_file import TaskFile
@@ -52,10 +54,10 @@ def _user_env(target: str, options: dict[str, Json]) -> Environment:
 
 @keeps_inputs
 def make_env(env: PathLike | Environment | Iterable[Episode], **options: Json) -> Environment:
-    """Make an environment from a built-in name, `module:Class`, `gym:ID`, an OpenEnv URL or an episode file.
+    """Make an environment from a built-in name, `module:Class`, `gym:ID`, an OpenEnv URL, or an episode or task file.
 
-    Episodes may be given in place of their file, and an `Environment` is returned unchanged.
-    `options` are those of docs/environments.md and docs/your-environment.md.
+    `mcp:COMMAND` and `mcp:URL` are a live MCP server. Episodes may be given in place of their file, and an
+    `Environment` is returned unchanged. `options` are those of the docs for that kind of environment.
     """
     if isinstance(env, Environment):
         require(not options, "This environment is made already; give the options with its name.")
@@ -70,6 +72,8 @@ def make_env(env: PathLike | Environment | Iterable[Episode], **options: Json) -
     name = os.fspath(env)
     if name in BUILT_IN:
         return BUILT_IN[name].make(_settings(BUILT_IN[name].settings, options))
+    if name.startswith(PREFIX):
+        return McpEnv(name.removeprefix(PREFIX), _settings(McpSettings, options))
     if is_url(name):
         return connect(name, _settings(OpenEnvSettings, options))
     path = Path(name).expanduser()
@@ -79,7 +83,9 @@ def make_env(env: PathLike | Environment | Iterable[Episode], **options: Json) -
         return TaskFile.open(path) if is_task_file(path) else LoggedTasks(path)
     if is_import_target(name):
         return _user_env(name, options)
-    kinds = f"an episode file, module:Class, gym:ID, http://HOST:PORT or one of: {', '.join(BUILT_IN)}"
+    kinds = (
+        f"an episode or task file, module:Class, gym:ID, mcp:COMMAND, http://HOST:PORT or one of: {', '.join(BUILT_IN)}"
+    )
     require(not path.suffix and ":" not in name, f"There is no file {name}; give {kinds}.")
     raise unknown("environment", name, BUILT_IN)
 

@@ -95,7 +95,7 @@ class Study:
     cache: dict[Any, Any] = field(default_factory=dict)
 
     kinds: dict[str, str] = field(default_factory=dict)
-    """The tools that the references show to be a `read` or a `write`."""
+    """The tools that the references, or their server, show to be a `read` or a `write`."""
     sorts_keys: bool = False
     noise: dict[str, str] = field(default_factory=dict)
     hindsight: dict[int, dict[Name, Record | None]] = field(default_factory=dict)
@@ -184,9 +184,12 @@ def _kind(tool: str, step: Step) -> tuple[str, str]:
 
 
 def gather(episodes: Iterable[Episode]) -> Study:
-    """Read as many conversations as can teach something, so that time and memory do not grow with the logs."""
+    """Read as many conversations as can teach something, so that time and memory do not grow with the logs.
+
+    One whose task has setup calls is left out, since what those did is not yet known.
+    """
     study, varying, tools, kinds = Study([], {}), set[str](), Counter[str](), Counter[tuple[str, str]]()
-    for episode in (one for one in episodes if uses_spec(one.task.domain)):
+    for episode in (one for one in episodes if uses_spec(one.task.domain) and not one.task.setup):
         _declare(study.declared, varying, episode.task.spec.tools)
         steps = [(*read_call(step.action.text), step) for step in episode.steps if is_call(step.action.text)]
         steps = [(name, args, step) for name, args, step in steps if args is not None]

@@ -41,6 +41,11 @@ class _Interval:
     def changed(self) -> bool:
         return not same_value(self.old, self.new)
 
+    def is_given_by(self, call: Call) -> bool:
+        """Return whether the field changed to the value of that call's argument of the same name."""
+        given = (value for name, value in call.args.items() if self.path[-1:] == (name,))
+        return any(not isinstance(one, bool) and same_value(one, self.new) for one in given) and self.changed
+
 
 @dataclass
 class Changes:
@@ -82,7 +87,8 @@ def _intervals(study: Study, readers: Collection[str]) -> Iterator[_Interval]:
         last: dict[tuple[Name, JsonPath], tuple[int, Json]] = {}
         born: dict[Name, int] = {}
         for call in calls:
-            if not call.refused and (call.tool not in readers or study.lean(call.tool) != "read"):
+            is_read = study.declared[call.tool].read_only or (call.tool in readers and study.lean(call.tool) == "read")
+            if not call.refused and not is_read:
                 writes.append((call, _touched(study, call)))
             for name in ((table, str(key)) for table, keys in call.made.items() for key in keys):
                 born[name] = len(writes) - 1
@@ -103,7 +109,10 @@ def _intervals(study: Study, readers: Collection[str]) -> Iterator[_Interval]:
                         if (one.tool, name[0], path) not in read
                     ]
                     likely = [pair for pair in suspects if study.kinds.get(pair[0].tool) != "read"]
-                    yield _Interval(name, path, old, value, [one for one, _ in between], likely or suspects)
+                    interval = _Interval(name, path, old, value, [one for one, _ in between], likely or suspects)
+                    givers = [pair for pair in likely if not isinstance(old, Unknown) and interval.is_given_by(pair[1])]
+                    interval.suspects = givers or interval.suspects
+                    yield interval
 
 
 def _explain(study: Study, intervals: list[_Interval], order: Callable[[Cause], float]) -> dict[Cause, int]:
@@ -127,6 +136,7 @@ def _explain(study: Study, intervals: list[_Interval], order: Callable[[Cause], 
                 and not is_chance
                 and (
                     hits >= least * len(rest)
+                    or any(one.is_given_by(call) for one in rest for other, call in one.suspects if other == cause)
                     or sum(len(one.calls) == 1 for one in rest if one.changed) > 0.3 * hits + 1
                 )
             ):
@@ -186,7 +196,11 @@ def find_changes(study: Study, readers: Collection[str]) -> Changes:
                 for cause, hits in causes.items()
                 if rates[cause] >= 0.6
                 and study.kinds.get(cause.tool) != "read"
-                and (hits > 1 + len(study.successes(cause.tool)) // 50 or len(study.successes(cause.tool)) < 10)
+                and (
+                    hits > 1 + len(study.successes(cause.tool)) // 50
+                    or len(study.successes(cause.tool)) < 10
+                    or (rates[cause] == 1 and hits > 1 and study.lean(cause.tool) == "write")
+                )
             }
         changes.causes |= causes
         strays = [one for one in some if path and one.changed and not any(cause in causes for cause, _ in one.suspects)]

@@ -128,7 +128,7 @@ def drop_invalid_calls(study: Study) -> None:
         schema = study.declared[tool].parameters or {"properties": names}
         for call in calls:
             args = {name: one for name, one in call.args.items() if not meant_by(name, schema)}
-            if call.text.startswith(f"Error: invalid arguments for {tool}") or (
+            if call.text.startswith((f"Error: invalid arguments for {tool}", f"Error: there is no tool {tool!r}")) or (
                 args != call.args and (call.flagged or reads_as_error(call))
             ):
                 dropped.add(call)

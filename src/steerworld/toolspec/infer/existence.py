@@ -169,7 +169,9 @@ def _left_out(calls: list[Call], selector: str, table: str) -> Iterator[tuple[Ca
     alike = grouped((frozenset(name for name, value in call.args.items() if value), call) for call in calls)
     for some in alike.values():  # Calls with some arguments, such as an offset, may not begin at the beginning.
         pairs = [lists[call] for call in some if lists[call][0]]
-        if page and share(found[:page] == shown for found, shown in pairs) > 0.6:
+        # A listing that takes nothing may mostly come after deletions, when an explorer asks for it.
+        least = 0.6 if some[0].args else 0.25
+        if page and share(found[:page] == shown for found, shown in pairs) > least:
             for call in some:
                 found, shown = lists[call]
                 passed = (

@@ -138,7 +138,9 @@ class Lookups:
             tables += [
                 one
                 for one in self.shapes
-                if one not in tables and share(call.before.get(one, key_text(v)) for call, v in pairs) > 0.4
+                if one not in tables
+                and (hits := [call.before.get(one, key_text(v)) is not None for call, v in pairs])
+                and (share(hits) > 0.4 or (sum(hits) > 1 and is_named_for(source.name, one)))
             ]
         if not tables and is_argument:  # Small numbers fit any table, so the tool's name or its results must say which.
             sighted = {one.name[0] for call, value in pairs for one in call.sightings if one.name[1] == key_text(value)}
@@ -271,6 +273,18 @@ class Lookups:
                     if holds_keys(one, values, selector.table, target) and not is_open:
                         self.add(f"{name}_{table}", Selector(table=table, where={one: key}))
 
+    def _referring_to_listed(self) -> None:
+        """Add the records that refer to any of a list of keys, such as the links that go when their ends do."""
+        for selector in [one for one in self.select.values() if one.key == "item" and one.each.startswith("args")]:
+            keys = self.shapes[selector.table].keys if selector.table else set()
+            for table, shape in ((one, shape) for one, shape in self.shapes.items() if one != selector.table):
+                values = {one: {key_of(row.get(one)) for row in shape.rows} for one in shape.fields}
+                fields = [one for one, some in values.items() if len(some & keys) > max(1, len(some) // 10)]
+                is_open = self._study.spec.records[table].starts == "unknown"
+                for one in fields if not is_open and not all(map(str.isdigit, keys)) else ():
+                    test = f"{path_expression('row', (one,))} in {selector.each}"
+                    self.add(f"{table}_by_{one}", Selector(table=table, test=test))
+
     def _own(self) -> None:
         """Add the records that share a key with the task's state, such as the orders of the customer that it is."""
         states = [call.scope.get(STATE) for call in self._likely]
@@ -293,6 +307,8 @@ class Lookups:
         for source in arguments:
             self._within(source)
         self._referring()
+        if self._study.lean(self._tool) == "write":
+            self._referring_to_listed()
         self._own()
         is_blind = not any(call.sightings for call in self.calls) and not any(
             one.key.startswith("args") for one in self.select.values()

@@ -57,7 +57,7 @@ def weigh_references(study: Study) -> None:
 
     A task is not won with a write that its reference lacks, and is often won with such a read. Some references list
     reads too, so it takes many tasks to overrule the name of one. References that have every tool, or none, show
-    nothing.
+    nothing. A tool that its server marks as read-only is a read.
     """
     writes = {
         tool: "write"
@@ -66,4 +66,5 @@ def weigh_references(study: Study) -> None:
     }
     named = named_by_references(study).items()
     reads = {tool: "read" for tool, votes in named if len(votes) >= _FEW and share(votes) <= 0.25}
-    study.kinds = writes | reads if writes and reads else {}
+    declared = {tool: "read" for tool in study.calls if study.declared[tool].read_only}
+    study.kinds = (writes | reads if writes and reads else {}) | declared

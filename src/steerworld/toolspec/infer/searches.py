@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from steerworld.core.values import key_of, leaves, matching, part_at, parts, pattern_of
@@ -205,6 +205,11 @@ def _join(lookups: Lookups, calls: list[Call], shown: Mapping[Call, list[str]], 
 def _is_looked_up(selector: Selector, place: str, shown: Mapping[Call, list[str]], calls: list[Call]) -> bool:
     """Return whether a lookup finds just the records that are shown, or else those of a longer list that they begin."""
     pairs = ((run_selector(selector, call.before, call.scope)[0].names, shown[call]) for call in calls if call in shown)
+    if (
+        selector.each.startswith("args")
+        and share(run_selector(selector, call.before, call.scope)[0].missing for call in calls) > 0.2
+    ):
+        return False  # A tool that passes over the keys which it lacks is filtering its table.
     is_paged = selector.each.startswith("found") and any(
         one.place.partition("[]")[0] == place.partition("[]")[0] and one.name[0] != selector.table
         for call in shown
@@ -219,12 +224,21 @@ def _is_looked_up(selector: Selector, place: str, shown: Mapping[Call, list[str]
     )
 
 
+def _telling(calls: list[Call], shown: Collection[Call]) -> list[Call]:
+    """Return a sample of the calls. Where few of them find anything, it has all the more of those."""
+    finding = [call for call in calls if call in shown]
+    if 2 * len(finding) > len(calls):
+        return spread(calls, _EXAMPLES)
+    kept = {*spread(finding, _EXAMPLES), *spread([call for call in calls if call not in shown], _EXAMPLES // 2)}
+    return [call for call in calls if call in kept]
+
+
 def learn_searches(study: Study, shapes: Mapping[str, Shape], lookups: Lookups, tool: str) -> None:
     """Add a selector for each place in the results that shows records which no lookup finds."""
     for (place, table), shown in _keys_shown(study, shapes, tool).items():
         is_list = "[]" in place or "*" in place
         calls = [call for call in lookups.calls if not call.refused and (is_list or call in shown)]
-        calls = spread(list({(repr(call.args), call.text): call for call in calls}.values()), _EXAMPLES)
+        calls = _telling(list({(repr(call.args), call.text): call for call in calls}.values()), shown)
         known = [one for one in lookups.select.values() if one.table == table and (one.key or one.one)]
         is_cursor = not is_list and any(
             one.table == table and not one.key for name, one in lookups.select.items() if name.startswith("found")

@@ -18,6 +18,7 @@ from steerworld.toolspec.infer.limits import without_unused
 from steerworld.toolspec.infer.proposals import Proposals, Proposer
 from steerworld.toolspec.infer.replay import with_exceptions
 from steerworld.toolspec.infer.rules import with_given_names, with_given_rules
+from steerworld.toolspec.infer.samples import samples_of, shared_start
 from steerworld.toolspec.lines import located
 from steerworld.toolspec.model import ToolEntry, ToolSpec
 from steerworld.toolspec.validation import validate
@@ -57,7 +58,8 @@ def _learned(study: Study, given: ToolSpec, own: Mapping[str, Json]) -> ToolSpec
         waived[name] = without_unused(
             with_given_rules(whole, entry, name), [*entry.get("select", ()), *entry.get("values", ())]
         )
-    validate(spec := replace(study.spec, tools=waived))
+    start = shared_start(study) if given.start is None else given.start
+    validate(spec := replace(study.spec, tools=waived, samples=samples_of(study) | given.samples, start=start))
     return spec
 
 

@@ -92,9 +92,10 @@ def _likeness(shown: JsonPath, stored: JsonPath, tool: str) -> float:
 
 
 def _view_of(
-    path: JsonPath, pairs: list[tuple[Json, dict[JsonPath, Json]]], calls: list[Call], select: Mapping[str, Selector]
+    path: JsonPath, pairs: list[tuple[Json, dict[JsonPath, Json]]], calls: list[Call], study: Study
 ) -> JsonPath | None:
     """Return the stored part that one part of the results shows, if any does."""
+    select = study.entries[calls[0].tool].select
     is_filtered = isinstance(pairs[0][0], list) and len({frozenset(call.args) for call in calls}) > 1
     options: list[tuple[float, int, JsonPath]] = []
     echoes = share(
@@ -113,6 +114,12 @@ def _view_of(
             likeness
             and is_same_kind
             and (rate >= 0.3 or (path and not isinstance(pairs[0][0], str | dict) and "#" not in str(path[-1])))
+        )
+        # A field that calls often overwrite seldom still has its first value.
+        is_named = is_named or (
+            likeness == 1
+            and bool(agreed)
+            and share(agrees(a, b) or (isinstance(a, str) and a in study.given) for a, b in known) > 0.9
         )
         words = [
             value for value, _ in known if isinstance(value, str) and len(value) > 3 and not _DONE.fullmatch(value)
@@ -191,7 +198,7 @@ def sight_views(study: Study, fields: Fields) -> None:
             having = [(n, stored) for n, stored in sample if path in shown[n]]
             if not any(path[: len(one)] == one for one in views):
                 sides = [(shown[n][path], stored) for n, stored in having]
-                view = _view_of(path, sides, theirs := [calls[n] for n, _ in having], entry.select)
+                view = _view_of(path, sides, theirs := [calls[n] for n, _ in having], study)
                 if not view and not refusal and study.lean(tool) != "read":
                     view = _written_view(sides, theirs, path[-1] if path else "")
                 views |= {path: view} if view and (view not in views.values() or "#" not in str(path[-1:])) else {}

@@ -1,0 +1,1 @@
+"""A live MCP server as an environment."""

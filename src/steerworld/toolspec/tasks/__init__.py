@@ -1,0 +1,1 @@
+"""Makes tasks from a spec and its state."""
