@@ -31,15 +31,15 @@ from backends import outside, server
 from parts import SMALL, SMALL_EXPERT_ITERATION, TINY, Parts
 
 NAMES, SEEDS = ("memory", "dojo-banking"), (10, 11, 12)
-EPISODES = {"explorer": (5, 10, 15, 20, 30, 45), "random": (5, 10, 15, 20, 30, 45, 70, 100, 150)}
-CONVERSATIONS, COLLECTED, TASKS, TRAINING_TASKS, DEMONSTRATIONS, HELD_OUT = 100, 60, 1000, 3000, 100, 100
+EPISODES = {"explorer": (3, 6, 9, 12, 18, 27), "random": (3, 6, 9, 12, 18, 27, 40, 60, 90)}
+CONVERSATIONS, COLLECTED, TASKS, TRAINING_TASKS, DEMONSTRATIONS, HELD_OUT = 100, 40, 1000, 3000, 100, 100
 SETUP = {"memory": 3}
 """The memory server starts empty, so its tasks are given starts of their own."""
 CLONE, CLONE_STEPS, ALL_STEPS = {"show_tools": False, "compact": {"json_tokens": True}}, (150, 300, 600), 900
 TRAINER = {"max_steps": 8}
 if TINY:
-    NAMES, SEEDS, EPISODES = NAMES[:1], SEEDS[:1], {"explorer": (4,), "random": (4,)}
-    CONVERSATIONS, COLLECTED, TASKS, TRAINING_TASKS, DEMONSTRATIONS, HELD_OUT = 2, 12, 10, 15, 4, 2
+    NAMES, SEEDS, EPISODES = NAMES[:1], SEEDS[:1], {"explorer": (3,), "random": (3,)}
+    CONVERSATIONS, COLLECTED, TASKS, TRAINING_TASKS, DEMONSTRATIONS, HELD_OUT = 2, 6, 10, 15, 4, 2
     CLONE, CLONE_STEPS, ALL_STEPS, TRAINER = CLONE | SMALL | {"max_tokens": 4}, (1, 2), 2, SMALL_EXPERT_ITERATION
 
 study = Parts(__doc__)

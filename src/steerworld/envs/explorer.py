@@ -33,7 +33,7 @@ from steerworld.toolspec.tables import Table, load_tables
 from steerworld.toolspec.toolbox import Toolbox
 from steerworld.toolspec.unknown import has_unknown
 
-CALLS = 12
+CALLS = 20
 """The calls in an episode."""
 _ROWS, _DRAWS, _FIRST_FIT, _GROWTH, _DONE = 12, 6, 36, 1.5, "I am done."
 Call = tuple[str, dict[str, Json]]
@@ -49,7 +49,7 @@ class _Walk:
     write: Call | None = None
     """The last write, until another call has been made."""
     is_open: bool = False
-    """Whether the spec was in doubt about that write."""
+    """Whether the spec was wrong or in doubt about that write, or has seldom seen its like."""
     before: Executor | None = None
     """The spec's state before the writes that no read has shown yet."""
     made: set[str] = field(default_factory=set)
@@ -264,14 +264,16 @@ class Explorer(RandomCaller):
             answer = self._answer(walk.executor, call)
             features, reveals = self._features(walk, call, answer), self._reveals(walk, call, answer)
             walk.seen.update([*features, *([("shown", walk.write[0])] if reveals and walk.write else ())])
-            before, refused = copy.copy(walk.executor), step.failed
+            before, refused, is_wrong = copy.copy(walk.executor), step.failed, False
             if answer and walk.executor:
                 reading = walk.executor.follow(*call, step.observation, step.failed)
                 refused = reading.refused
-                is_wrong = refused != bool(answer.refusal) or reading.match.differences or reading.match.other_form
+                is_wrong = refused != bool(answer.refusal) or bool(
+                    reading.match.differences or reading.match.other_form
+                )
                 walk.wrong.update(features if is_wrong else ())
             if self._writes(walk, tool) and not refused:
-                walk.is_open = self._is_in_doubt(answer)
+                walk.is_open = is_wrong or self._is_in_doubt(answer) or walk.seen[features[1]] < 3
                 walk.write, walk.before, walk.made = call, walk.before or before, set()
             elif reveals:
                 walk.write = walk.before = None
@@ -304,7 +306,7 @@ class Explorer(RandomCaller):
             return None
         answers = [(call, self._answer(walk.executor, call)) for call in calls if not self._outages[call[0]]]
         sizes = [(call, len(one.text) if one else math.inf) for call, one in answers if self._reveals(walk, call, one)]
-        return max(sizes, key=lambda pair: pair[1] * rng.uniform(0.6, 1), default=(None,))[0]
+        return max(sizes, key=lambda pair: pair[1] * rng.uniform(0.15, 1), default=(None,))[0]
 
     def _choose(self, view: View, walk: _Walk, rng: random.Random) -> Call:
         calls = []

@@ -154,6 +154,8 @@ class Database(State):
             if name in self.changed or not may_exist:
                 return
             record = self._unseen_record(name)
+        if record is None:
+            self.changed.pop(name, None)  # A record that is made again comes after the others.
         record = _with_value(record, path, value)
         self.changed[name] = None if record is ABSENT else record
 

@@ -86,11 +86,14 @@ class Drawer:
     samples: Mapping[str, Json] = field(default_factory=dict)
     """The spec's samples. With any, only the arguments that the logs show are given, with values like theirs."""
 
-    def draw(self, pool: Pool, rng: random.Random, *, strays: float = 0.25) -> dict[str, Json]:
-        """Return arguments. `strays` is the chance that one which names a record is made up."""
+    def draw(self, pool: Pool, rng: random.Random, *, strays: float = 0.25, is_new: bool = False) -> dict[str, Json]:
+        """Return arguments. `strays` is the chance that one which names a record is made up.
+
+        With `is_new`, most of the others are made up too, as they are when a call adds or changes something.
+        """
         schema = resolved(self.schema, self.schema) | {"type": "object"}
         return dict(
-            _Draw(self, pool, rng, strays, rng.random() < 0.5, rng.choice((1, 1, 2, 3))).value(
+            _Draw(self, pool, rng, strays, is_new, rng.random() < 0.5 and not is_new, rng.choice((1, 1, 2, 3))).value(
                 Slot(self.tool, "", "", ""), schema, []
             )
         )
@@ -102,6 +105,7 @@ class _Draw:
     pool: Pool
     rng: random.Random
     strays: float
+    is_new: bool
     is_coherent: bool
     """Whether an object's values come from one record where they can, as a name and its password must."""
     sharpness: float
@@ -181,10 +185,11 @@ class _Draw:
         known, weight = self._known(slot, schema["type"], focus) if schema["type"] != "boolean" else (ABSENT, 0.0)
         if isinstance(known, str) and is_search(slot) and rng.random() < 1 - self.strays:
             return _fragment(known, rng) if rng.random() < 0.7 else known
-        names_record = weight == _LINKED or (weight >= LIKELY and (before or not self.drawer.samples))
-        if known is not ABSENT and rng.random() < (
-            1 - self.strays if names_record else 0.5 if weight >= LIKELY else 0.1
-        ):
+        if weight == _LINKED or (weight >= LIKELY and not self.is_new):
+            chance = 1 - self.strays
+        else:
+            chance = 0.25 if weight >= LIKELY else 0.1
+        if known is not ABSENT and rng.random() < chance:
             return known
         del focus[before:]
         if not (sample := self.drawer.samples.get(slot.path)):

@@ -20,6 +20,8 @@ _IN_PROSE = re.compile(r"""(?:([^\W\d_]+)[:=]? )?(?:['"]([^'"\n]{1,60})['"]|(?<!
 _KEY_WORDS = frozenset({"id", "key", "name", "code", "number", "no", "ref"})
 _FILLERS = frozenset({"the", "a", "an", "of", "to", "in", "for", "get", "list", "all", "by", "i", "new", ""})
 _SEARCH_WORDS = frozenset({"query", "search", "keyword", "pattern", "term", "q", "filter"})
+_DESCRIBED = 9.0
+"""The suitability of a key that the argument's description names."""
 _MOST_ITEMS, _LONGEST = 200, 200
 
 
@@ -65,7 +67,10 @@ def suitability(slot: Slot, label: Label) -> float:
         return NAMED if not is_key or owner & around else LIKELY
     if is_key and owner & wanted and (wanted - owner <= field or label.field == KEY):
         return NAMED
-    if (wanted & field) - _KEY_WORDS or (is_key and owner & nouns(slot.description) and field & (around | {KEY})):
+    told = nouns(slot.description)
+    if is_key and owner & told and told & (_KEY_WORDS if KEY in field else field):
+        return _DESCRIBED
+    if (wanted & field) - _KEY_WORDS:
         return LIKELY
     if label.field == KEY and wanted <= _KEY_WORDS and owner & around:
         return LIKELY

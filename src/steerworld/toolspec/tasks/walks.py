@@ -17,7 +17,7 @@ from steerworld.toolspec.selectors import Name
 from steerworld.toolspec.toolbox import Toolbox
 from steerworld.toolspec.unknown import has_unknown
 
-_ROWS, _TRIES, _LONGEST_DESCRIPTION = 8, 10, 60
+_ROWS, _TRIES, _LONGEST_DESCRIPTION = 8, 12, 60
 
 
 class Description(NamedTuple):
@@ -81,8 +81,9 @@ class Walk:
     def draws(self, tool: str, strays: float) -> Iterator[Answer]:
         """Yield the spec's answers to some valid calls of a tool, if it is sure whether they succeed."""
         schema = self._toolbox.inputs.get(tool)
-        for _ in range(_TRIES):
-            args = self._drawers[tool].draw(self._pool, self._rng, strays=strays)
+        for number in range(_TRIES):
+            is_new = number < _TRIES // 4 and self._toolbox.spec.tools[tool].kind == "write"
+            args = self._drawers[tool].draw(self._pool, self._rng, strays=strays, is_new=is_new)
             is_foreseeable = self._made_up.isdisjoint(str(leaf) for _, leaf in leaves(args))
             if is_foreseeable and (answer := self.executor.answer(tool, args)).is_certain:
                 yield from [] if schema and schema.fault(args) else [answer]

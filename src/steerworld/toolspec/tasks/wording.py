@@ -93,7 +93,7 @@ def questions(answer: Answer) -> Iterator[Question]:
         if isinstance(node, dict):
             yield from _fields_of(node, f" of the {words(path[-1])}" if path else "", ())  # type: ignore[arg-type]
         elif isinstance(node, list) and node and all(isinstance(row, dict) for row in node):
-            noun = singular(words(field_of(path))) or "one"
+            noun = singular(words(field_of(path)) or words(answer.tool).rpartition(" ")[2])
             keys = (one for one in node[0] if all(_is_short(row.get(one)) for row in node))
             key = next((one for one in keys if len({row[one] for row in node}) == len(node)), None)
             for row in node if key else ():
