@@ -16,7 +16,7 @@ from steerworld.toolspec.queries import run_selector
 from steerworld.toolspec.search.examples import Examples
 from steerworld.toolspec.search.rows import EQUAL, EQUAL_IN_ANY_CASE, Choice, Test, conditions_on_rows, order_of_rows
 
-_EXAMPLES, _ROWS = 60, 400
+_EXAMPLES, _ROWS, _MOST_FOUND = 60, 400, 1000
 _WORD = re.compile(r"#?\w+(?:[-.@]\w+)*")
 
 
@@ -150,21 +150,13 @@ def _search(lookups: Lookups, calls: list[Call], shown: Mapping[Call, list[str]]
     )
     if tests or not one:
         sorting: dict[str, Any] = {"order_by": str(order[0][0]), "descending": order[1]} if order and order[0] else {}
-        found = lookups.add(
-            "found",
-            Selector(
-                **_filter(
-                    tests,
-                    _unseen_values(lookups.shapes[table], Filter(pick=pick), choices, tests),
-                    table=table,
-                    pick=pick,
-                    one=one,
-                ),
-                **sorting,
-            ),
-            is_shown=True,
-        )
-        lookups.hops([found])
+        doubt = _unseen_values(lookups.shapes[table], Filter(pick=pick), choices, tests)
+        selector = Selector(**_filter(tests, doubt, table=table, pick=pick, one=one), **sorting)
+        tried = [(run_selector(selector, call.before, call.scope)[0].names, call) for call in spread(calls, 5)]
+        if min(len(names) for names, _ in tried) <= _MOST_FOUND:
+            lookups.hops([lookups.add("found", selector, is_shown=True)])
+        elif any(name[1] in shown.get(call, ()) for names, call in tried for name in (*names[:1], *names[-1:])):
+            lookups.add("found", selector, is_shown=True)  # These are pages of it. Otherwise a condition is missing.
 
 
 def _join(lookups: Lookups, calls: list[Call], shown: Mapping[Call, list[str]], table: str) -> None:

@@ -1,13 +1,14 @@
 """Finds state that no result shows, and that one tool turns on and another off, as logging in and out does."""
 
 import re
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from steerworld.core.types import Json
 from steerworld.core.values import is_number, key_of, leaves, parts
 from steerworld.toolspec.expressions import constant, path_expression
 from steerworld.toolspec.infer.calls import Call, Study, grouped, share, spread, verb_of
@@ -104,6 +105,22 @@ def _effects(study: Study, switch: _Switch) -> Iterator[tuple[Event, Effect]]:
         )
 
 
+def _remembered(study: Study, tools: Collection[str]) -> Iterator[tuple[str, Effect]]:
+    """Yield each of these tools that gives the key of what later calls show unasked, as a log-in does."""
+    votes: dict[tuple[str, str, str], list[Json]] = defaultdict(list)
+    for _, calls, _ in study.conversations:
+        given: dict[tuple[str, str], Json] = {}
+        for call in (one for one in calls if not one.refused):
+            shown = {one.name[1] for one in call.sightings} | {key_of(one.value) for one in call.sightings}
+            for (tool, name), value in given.items() if shown and not call.args else ():
+                votes[tool, name, call.tool].append(value if key_of(value) in shown else None)
+            given |= {(call.tool, name): one for name, one in call.args.items() if call.tool in tools and key_of(one)}
+    for (tool, name, _), values in votes.items():
+        if share(values) > 0.95 and len(set(values)) > 5:
+            effect = Effect(record=SESSION, set=re.sub(r"\W", "_", name), to=path_expression("args", (name,)))
+            yield tool, replace(effect, evidence=f"{len(values)} later calls")
+
+
 def find_switches(study: Study, changes: Changes) -> dict[str, list[Effect]]:
     """Return the effects that turn switches on and off, by tool. Such a tool's other forms of result are refusals."""
     writers = {cause.tool for cause in changes.causes} | {call.tool for call in changes.changed}
@@ -144,4 +161,7 @@ def find_switches(study: Study, changes: Changes) -> dict[str, list[Effect]]:
                 effects[tool] = [replace(effect, evidence=f"{flips} later calls")]
                 for call in study.calls[tool]:
                     call.refused |= call.form != form and DATA not in (form, call.form) and not is_like(form, call.form)
+    if not any(effect.record == SESSION for [effect] in effects.values()):
+        for tool, effect in _remembered(study, {tool for tool, _ in events} - effects.keys()):
+            effects.setdefault(tool, [effect])
     return effects

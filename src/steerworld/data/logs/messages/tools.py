@@ -73,7 +73,12 @@ def read_tools(definitions: Json) -> tuple[Tool, ...]:
     Those with no name, such as a provider's own web search, are skipped.
     """
     return tuple(
-        Tool(name=function["name"], description=text_of(function.get("description")), parameters=_schema(function))
+        Tool(
+            name=function["name"],
+            description=text_of(function.get("description")),
+            parameters=_schema(function),
+            read_only=first(first(function, "annotations"), "readOnlyHint") is True,
+        )
         for function in _functions(definitions)
         if isinstance(first(function, "name"), str)
     )
