@@ -32,10 +32,10 @@ from parts import SMALL, SMALL_EXPERT_ITERATION, TINY, Parts
 
 NAMES, SEEDS = ("memory", "dojo-banking"), (10, 11, 12)
 EPISODES = {"explorer": (3, 6, 9, 12, 18, 27), "random": (3, 6, 9, 12, 18, 27, 40, 60, 90)}
-CONVERSATIONS, COLLECTED, TASKS, TRAINING_TASKS, DEMONSTRATIONS, HELD_OUT = 100, 40, 1000, 3000, 100, 100
+CONVERSATIONS, COLLECTED, TASKS, TRAINING_TASKS, DEMONSTRATIONS, HELD_OUT = 100, 40, 1000, 2500, 100, 100
 SETUP = {"memory": 3}
 """The memory server starts empty, so its tasks are given starts of their own."""
-CLONE, CLONE_STEPS, ALL_STEPS = {"show_tools": False, "compact": {"json_tokens": True}}, (150, 300, 600), 900
+CLONE, CLONE_STEPS, ALL_STEPS = {"show_tools": False, "compact": {"json_tokens": True}}, (300, 600, 1200), 600
 TRAINER = {"max_steps": 8}
 if TINY:
     NAMES, SEEDS, EPISODES = NAMES[:1], SEEDS[:1], {"explorer": (3,), "random": (3,)}
@@ -158,7 +158,7 @@ def agents(name, folder):
     if not (trained / "summary.json").exists():
         sw.train_agent(simulator, trained, updated(sw.ExpertIterationSettings(), TRAINER), init=start)
     players = {
-        "young clone": sw.load_agent(clone("young", references[:DEMONSTRATIONS], max(1, CLONE_STEPS[0] // 3))),
+        "young clone": sw.load_agent(clone("young", references[:DEMONSTRATIONS], max(1, CLONE_STEPS[0] // 2))),
         "warm start": sw.load_agent(start),
         "trained": sw.load_agent(trained),
         "clone of all references": sw.load_agent(clone("all", references, ALL_STEPS)),

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from steerworld.agent.policy import Policy
+from steerworld.agent.requoting import Requoting
 from steerworld.agent.variety import Renumbering, Rewording
 from steerworld.core.errors import SteerworldError
 from steerworld.core.seeds import keyed_random
@@ -26,9 +27,11 @@ class VarietySettings:
     """The share of a compact agent's examples in which things such as `mug 2` are given other numbers."""
     reword_rate: float = 0.35
     """The share of a compact agent's examples in which the task is reworded."""
+    requote_rate: float = 0.9
+    """The share of a compact agent's examples in which the values that a request quotes for its calls are changed."""
 
     def __post_init__(self) -> None:
-        require_range(self, 0, "renumber_rate", "reword_rate", most=1)
+        require_range(self, 0, "renumber_rate", "reword_rate", "requote_rate", most=1)
 
 
 def as_demonstration(episode: Episode) -> Episode:
@@ -57,6 +60,11 @@ class Variety:
             self._changes.append((rewording, settings.reword_rate))
         if compact and settings.renumber_rate and (renumbering := Renumbering(demos)).words:
             self._changes.append((renumbering, settings.renumber_rate))
+        if compact and settings.requote_rate and (requoting := Requoting(demos)).places:
+            rng = keyed_random("quotes", seed)
+            others = [requoting(demo, rng) for demo in demos]
+            self.texts += [text for one in others for text in (one.task.opening, *(s.action.text for s in one.steps))]
+            self._changes.append((requoting, settings.requote_rate))
 
     def __call__(self, episode: Episode, rng: random.Random) -> Episode:
         """Return a changed copy of the episode, or the episode itself."""

@@ -141,4 +141,6 @@ def task_entries(contents: Json, where: Path) -> list[TaskEntry]:
 
 
 def plain_tasks(entries: Iterable[TaskEntry]) -> list[dict[str, Json]]:
-    return [to_plain(entry, defaults=False) for entry in entries]
+    """Return the tasks as JSON, with no key at its default but a call's `arguments`."""
+    whole = ((to_plain(entry, defaults=False), to_plain(entry)) for entry in entries)
+    return [{key: every[key] for key in short} for short, every in whole]

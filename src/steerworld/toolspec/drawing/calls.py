@@ -10,7 +10,9 @@ from steerworld.core.values import ABSENT, is_number, part_at
 from steerworld.toolspec.drawing.invention import invented, varied
 from steerworld.toolspec.drawing.pool import KEY, LIKELY, NAMED, Label, Pool, Record, Slot, is_search, suitability
 from steerworld.toolspec.model import ToolEntry
+from steerworld.toolspec.schemas import Validator, is_schema
 
+_LIMITS = frozenset({"pattern", "minLength", "maxLength", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"})
 _DEEPEST, _LINKED, _RECENT = 5, 30.0, 4
 
 
@@ -183,8 +185,10 @@ class _Draw:
     def _scalar(self, slot: Slot, schema: Json, focus: list[Record]) -> Json:
         rng, before = self.rng, len(focus)
         known, weight = self._known(slot, schema["type"], focus) if schema["type"] != "boolean" else (ABSENT, 0.0)
-        if isinstance(known, str) and is_search(slot) and rng.random() < 1 - self.strays:
-            return _fragment(known, rng) if rng.random() < 0.7 else known
+        if isinstance(known, str) and is_search(slot):
+            known, weight = _fragment(known, rng) if rng.random() < 0.7 else known, _LINKED
+        if known is not ABSENT and not _LIMITS.isdisjoint(schema) and is_schema(schema):
+            known = ABSENT if Validator(schema, slot.path).fault(known) else known
         if weight == _LINKED or (weight >= LIKELY and not self.is_new):
             chance = 1 - self.strays
         else:

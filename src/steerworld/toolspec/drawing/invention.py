@@ -65,27 +65,29 @@ def _formatted(slot: Slot, schema: Json, rng: random.Random) -> str:
 
 
 def _text(slot: Slot, schema: Json, rng: random.Random) -> str:
+    least, most = min(int(schema.get("minLength", 0)), 1000), int(schema.get("maxLength", 1000))
     if text := _formatted(slot, schema, rng):
-        return text
+        return text.ljust(least, "0")[:most]
     is_prose = not _PROSE.isdisjoint(nouns(slot.name))
     text = _phrase(rng, 2, 4) if is_prose else _phrase(rng, 1, 2)
     text = text.capitalize() if rng.random() < 0.6 else text
-    return text.ljust(min(int(schema.get("minLength", 0)), 1000), "s")[: int(schema.get("maxLength", 1000))]
+    return text.ljust(least, "s")[:most]
 
 
 def _number(slot: Slot, schema: Json, rng: random.Random) -> Json:
     is_small = not _COUNTS.isdisjoint(nouns(slot.name))
     value = rng.randint(1, rng.choice((3, 6, 12))) if is_small else 10 ** rng.uniform(0.3, 3.7)
+    gap = 1 if schema.get("type") == "integer" else 0.01
     low, high = (
         next((schema[key] + step for key, step in keys if is_number(schema.get(key))), default)
         for keys, default in (
-            ((("minimum", 0), ("exclusiveMinimum", 1)), -1e18),
-            ((("maximum", 0), ("exclusiveMaximum", -1)), 1e18),
+            ((("minimum", 0), ("exclusiveMinimum", gap)), -1e18),
+            ((("maximum", 0), ("exclusiveMaximum", -gap)), 1e18),
         )
     )
     if not low <= value <= high:
         value = rng.uniform(low if low > -1e18 else high - 100, high if high < 1e18 else low + 100)
-    is_whole = schema.get("type") == "integer" or (value > 1 and rng.random() < 0.4)
+    is_whole = schema.get("type") == "integer" or (low <= round(value) <= high and rng.random() < 0.4)
     return round(value) if is_whole else round(value, 2)
 
 

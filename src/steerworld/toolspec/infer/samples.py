@@ -42,13 +42,21 @@ def _sample(name: str, values: Sequence[Json]) -> dict[str, Json]:
 
 
 def samples_of(study: Study) -> dict[str, dict[str, Json]]:
-    """Return the samples of each tool that has any, from its successful calls."""
-    found = {}
-    for tool in sorted(study.calls):
-        parts = (pair for call in spread(study.successes(tool), 200) for pair in slots_of(tool, None, call.args))
-        values = grouped((slot, one) for slot, one in parts if one is not None and not isinstance(one, dict | list))
-        found[tool] = {slot.path: _sample(slot.name, some) for slot, some in values.items()}
-    return {tool: samples for tool, samples in found.items() if samples}
+    """Return the samples of each tool that has any, from its successful calls. A value counts once a conversation."""
+    pairs = (
+        pair
+        for one in spread(study.conversations, 300)
+        for pair in dict.fromkeys(
+            (slot, value)
+            for call in one.calls
+            for slot, value in (() if call.refused else slots_of(call.tool, None, call.args))
+            if value is not None and not isinstance(value, dict | list)
+        )
+    )
+    found: dict[str, dict[str, Json]] = {}
+    for slot, values in sorted(grouped(pairs).items(), key=lambda item: item[0].tool):
+        found.setdefault(slot.tool, {})[slot.path] = _sample(slot.name, values)
+    return found
 
 
 def shared_start(study: Study) -> Json:
