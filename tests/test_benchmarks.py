@@ -345,3 +345,11 @@ def test_speed(smoke):
     found = smoke("speed")
     assert all(one["ratio"] > 0 for one in (*found["rollouts"].values(), *found["training"].values(), found["serving"]))
     assert all(one["now"]["steps"] == one["release"]["steps"] > 0 for one in found["rollouts"].values())
+
+
+@pytest.mark.full
+def test_live_tools(smoke):
+    found = smoke("live_tools")
+    assert are_shares(*(found["explore-memory"]["exact"][actor]["60"][0] for actor in ("explorer", "random")))
+    assert found["commands-memory"]["server_calls"] >= 120 and found["tasks-memory"]["reached"] > 0
+    assert len(found["agents-memory"]["agents"]) == 5 and found["agents-memory"]["real_steps"] > 0

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import json
 import os
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from mcp import Client, StdioServerParameters
 
 ROOT = Path(__file__).parents[2]
 _LONG = pytest.mark.skipif(not os.environ.get("STEERWORLD_LONG_TESTS"), reason="set STEERWORLD_LONG_TESTS=1")
@@ -94,3 +96,44 @@ def test_the_stress_tutorial_runs_when_its_training_is_cut_short(tmp_path):
     assert [done.stderr for done in runs if done.returncode] == []
     assert "rate limit exceeded" in played.stdout and "pin is refused" in played.stdout
     assert "Under directives" in stressed.stdout and "near miss" in stressed.stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("short", [True, pytest.param(False, marks=_LONG)], ids=["short", "whole"])
+def test_the_mcp_tutorial_goes_from_the_real_server_to_scored_agents(short, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples/memory", tmp_path, dirs_exist_ok=True)
+    cuts = {
+        "calls.jsonl": "--episodes 14",
+        "generate": "--tasks 30",
+        ".jsonl --world spec.yaml --episodes": "--episodes 8",
+        "clone few": "--steps 2 --set max_tokens=8",
+        "train tasks": "--iterations 1 --set tasks=2 --set steps=1",
+        "eval": "--tasks 2 --max-steps 2 --tolerance 1",
+    }
+    (install, export, *lines, serve), found = commands("mcp-tutorial.md"), {}
+    assert shell(install, tmp_path).returncode == 0
+    for line in lines:
+        extra = [cut for words, cut in cuts.items() if short and words in line and "split" not in line]
+        extra = [one if "baseline" in line else one.removesuffix(" --tolerance 1") for one in extra]
+        done = shell(f"{export}; {line} {' '.join(extra)} --json", tmp_path)
+        assert done.returncode == 0, done.stderr
+        found.setdefault(re.match(r"steerworld (agent \w+|\w+)", line)[1], []).extend(
+            map(json.loads, done.stdout.splitlines())
+        )
+    assert found["validate"][0]["all"]["exact"]["share"] > 0.8
+    assert "timed out" in found["play"][1]["observation"] and found["play"][-1]["reward"] == 1
+    assert found["collect"][-1]["success"] == 1
+    simulated, real = found["agent eval"]
+    assert simulated["simulated"] and len(simulated["pass_hat_k"]) == 2 and "timeout" in simulated["by_directive"]
+    assert real["environment"].startswith("mcp:") and real["errored"] == 0 and "comparison" in real
+    assert short or real["success"] > 0.8
+
+    async def forget():
+        words = ["-m", *serve.split(), "--stdio"]
+        async with Client(StdioServerParameters(command=sys.executable, args=words, cwd=tmp_path)) as client:
+            await client.call_tool("start_task", {"task": "forget"})
+            await client.call_tool("send_message", {"message": "Which one?"})
+            await client.call_tool("delete_entities", {"entityNames": ["Atlas"]})
+            return (await client.call_tool("finish_task", {})).structured_content
+
+    assert asyncio.run(forget())["success"]

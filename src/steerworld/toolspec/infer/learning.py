@@ -36,7 +36,7 @@ from steerworld.toolspec.infer.lookups import Lookups
 from steerworld.toolspec.infer.records import Shape, record_types, shapes_of, typed_columns, with_task_state
 from steerworld.toolspec.infer.references import mark_wanted, weigh_references
 from steerworld.toolspec.infer.searches import learn_searches
-from steerworld.toolspec.infer.sightings import Fields, sight_fields, sight_records
+from steerworld.toolspec.infer.sightings import Fields, drop_repeated_keys, sight_fields, sight_records
 from steerworld.toolspec.infer.sorting import note_sorting
 from steerworld.toolspec.infer.stamps import stamps_of
 from steerworld.toolspec.infer.switches import find_switches
@@ -76,6 +76,7 @@ def _find_state(study: Study) -> dict[str, Shape]:
             study.spec, records={table: kind for table, (kind, _) in implied.items()} | study.spec.records
         )
         sight_records(study, shapes)
+    drop_repeated_keys(study)
     study.spec = replace(study.spec, records=record_types(study, shapes))
     return shapes
 

@@ -130,6 +130,25 @@ def sight_records(study: Study, shapes: Mapping[str, Shape]) -> None:
             shapes[table].keys.add(key)
 
 
+def _repeats_key(call: Call) -> bool:
+    """Return whether one list of a result has two different records under one key."""
+    listed = grouped(((one.name, one.place), frozen(one.value)) for one in call.sightings if one.place.count("[]") == 1)
+    return any(len(set(records)) > 1 for records in listed.values())
+
+
+def drop_repeated_keys(study: Study) -> None:
+    """End the few conversations in which a back end came to hold two records under one key, before it showed them.
+
+    No table can do that, so every field of those records would seem to change for no reason.
+    """
+    ends = [(calls, at) for _, calls, _ in study.conversations for at, call in enumerate(calls) if _repeats_key(call)]
+    if ends and len({id(calls) for calls, _ in ends}) <= len(study.conversations) / 3:
+        for calls, at in ends:
+            del calls[at:]
+        del study.calls
+        study.kinds = {tool: kind for tool, kind in study.kinds.items() if tool in study.calls}
+
+
 class Fields:
     """Splits records into the fields that change one by one. A map with the same keys everywhere is split further."""
 
