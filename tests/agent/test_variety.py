@@ -5,7 +5,9 @@ import random
 import re
 
 import steerworld as sw
+from steerworld.agent.requoting import Requoting
 from steerworld.agent.variety import Renumbering, Rewording
+from steerworld.core.calls import call_text
 
 THINGS, ROOMS = ("vase", "lute", "sock", "drum"), ("attic", "shed", "cellar")
 
@@ -61,3 +63,15 @@ def test_a_name_is_renumbered_the_same_way_throughout():
 def test_numbers_that_the_agent_works_out_are_left_alone():
     game = episode("Find my number.", [("guess 10", "Higher."), ("guess 15", "Lower."), ("guess 12", "Right.")])
     assert Renumbering([game] * 20)(game, random.Random(0)) == game
+
+
+def test_quoted_values_change_alike_everywhere_and_a_choice_stays():
+    def note(title):
+        action = call_text("add_note", {"name": title, "colour": "red"})
+        return episode("", [(action, f'{{"name": "{title}"}}'), (f"I noted {title}.", "")], f'Note "{title}" in "red".')
+
+    notes = [note(title) for title in ("name", "Bay 12", "oak", "elm tree", "fir", "Ash")]
+    for varied in (Requoting(notes)(one, random.Random(3)) for one in notes):
+        assert varied == note(varied.task.opening.split('"')[1])
+    changed = Requoting(notes)(notes[1], random.Random(3)).task.opening
+    assert re.fullmatch(r'Note "[A-Z][a-z]+ \d\d" in "red"\.', changed) and changed != notes[1].task.opening

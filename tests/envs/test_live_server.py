@@ -7,7 +7,9 @@ import pytest
 
 import steerworld as sw
 from steerworld.core.calls import call_text, is_call, read_call
+from steerworld.data.logs.messages.mcp_results import result_events
 from steerworld.envs.mcp.states import comparable, restless_paths
+from steerworld.envs.mcp.survey import Survey
 
 from library_server import START, TOOLS, answer, library
 
@@ -100,6 +102,8 @@ def test_tasks_are_scored_by_the_servers_own_state(tmp_path):
         {"id": "lend", "instruction": "Lend it.", "calls": [LEND, *NOTES]},
         {"id": "pin", "instruction": "Set it.", "calls": [PIN], "replies": ["1234"]},
         {"id": "ask", "instruction": "Who has Dune?", "setup": [LEND], "answers": "Ada"},
+        {"id": "allowed", "instruction": "Lend it.", "calls": [LEND], "refuse": True},
+        {"id": "impossible", "instruction": "Lend it.", "setup": [LEND], "calls": [LEND]},
     ]
     (tmp_path / "tasks.json").write_text(json.dumps(tasks))
     other, back = (
@@ -117,6 +121,9 @@ def test_tasks_are_scored_by_the_servers_own_state(tmp_path):
         assert wins("pin", "Which?", PIN, "Done.") and not wins("pin", "Which?", "Done.")
         assert "Ada" in played(env, "ask", call_text("get_book", {"book_id": "B101"}))[0].observation
         assert wins("ask", "Ada has it.") and not wins("ask", "Nobody.")
+        for task, verdict in (("allowed", "accepted"), ("impossible", "refused")):
+            [end] = played(env, task, "Done.")
+            assert end.outcome == "errored" and f"the server {verdict} its reference's call of lend_book" in end.error
 
 
 def test_a_state_command_takes_the_place_of_the_survey(tmp_path):
@@ -124,6 +131,39 @@ def test_a_state_command_takes_the_place_of_the_survey(tmp_path):
         assert env.task("train/0").spec.state == START and not (tmp_path / "calls").exists()
     with opened(tmp_path, state="echo hello") as env, pytest.raises(sw.SteerworldError, match="one JSON object"):
         env.task("train/0")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "start_of", "mark"),
+    [
+        ("page", "integer", lambda page=1: 2 * page - 2, {}),
+        ("offset", "integer", lambda offset=0: offset, {}),
+        ("cursor", "string", lambda cursor="c0": int(cursor[1:]), {"next_cursor": None}),
+    ],
+)
+def test_a_survey_follows_pages_and_adds_each_records_details(name, kind, start_of, mark):
+    rows = [{"room_id": f"R{n}", "seats": n} for n in range(5)]
+
+    def ask(tool, args):
+        if tool == "get_room":
+            return json.dumps(rows[int(args["room_id"][1:])] | {"floor": 1}), False
+        at = start_of(**args)
+        return json.dumps({"rooms": rows[at : at + 2]} | dict.fromkeys(mark, f"c{at + 2}" if at < 3 else None)), False
+
+    tools = (
+        sw.Tool(name="list_rooms", parameters={"properties": {name: {"type": kind}}}),
+        sw.Tool(name="get_room", parameters={"properties": {"room_id": {"type": "string"}}, "required": ["room_id"]}),
+    )
+    state, is_whole = Survey(tools, 20).state(ask, ())
+    assert list(state) == ["rooms"] and state["rooms"]["rooms"] == [row | {"floor": 1} for row in rows] and is_whole
+    assert not Survey(tools, 4).state(ask, ())[1]
+
+
+@pytest.mark.parametrize("items", [[], [{"id": 1}], [{"id": 1}, {"id": 2}], ["a", "b"]])
+def test_a_list_that_comes_as_a_block_for_each_item_is_one_array(items):
+    blocks = [{"type": "text", "text": one if isinstance(one, str) else json.dumps(one, indent=2)} for one in items]
+    event = next(result_events("", {"content": blocks, "structuredContent": {"result": items}}, None))
+    assert json.loads(event.text) == items
 
 
 def test_states_are_alike_up_to_order_fresh_ids_and_clocks():

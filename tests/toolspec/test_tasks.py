@@ -2,6 +2,7 @@ import copy
 import json
 import random
 import re
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -57,6 +58,7 @@ BOOKS = [
     {"id": f"B{n + 101}", "title": f"Volume {chr(65 + n)}", "holder": None if n % 3 else "Grace"} for n in range(26)
 ]
 LEND = {"name": "lend_book", "arguments": {"book_id": "B102", "person": "Ada"}}
+OUT = {"name": "lend_book", "arguments": {"book_id": "B101", "person": "Ada"}}
 
 
 @pytest.fixture(scope="module")
@@ -125,12 +127,15 @@ def test_a_task_file_is_the_same_however_it_is_saved(name, encoding, tmp_path):
         ([{"instruction": "Hi.", "condition": "book.B102.holder == 'Ada'"}], "did you mean 'books'"),
         ([{"instruction": "Hi.", "calls": [], "version": 2}], "upgrade steerworld"),
         ('{"instruction": "Hi.", "calls": []}\n{"instruction": ', "line 2 is not JSON"),
+        ([{"instruction": "Hi.", "condition": "books.B102.holdr == 'Ada'"}], "did you mean 'holder'"),
+        ([{"instruction": "Hi.", "calls": [OUT]}], r"refuses its call of lend_book \(That book is out\)"),
+        ([{"instruction": "Hi.", "setup": [OUT], "calls": [LEND]}], "refuses its call of lend_book"),
         ("[]", "holds no list of tasks"),
     ],
 )
 def test_a_wrong_task_is_refused_with_its_place_and_cause(tasks, words, spec, tmp_path):
     with pytest.raises(sw.SteerworldError, match=words):
-        simulator(spec, tasks, tmp_path, "tasks.jsonl")
+        simulator(spec, tasks, tmp_path, "tasks.jsonl").task("1")
 
 
 def really(calls):
@@ -252,3 +257,11 @@ def test_drawn_arguments_fit_their_schema(schema, seed):
     schema, pool = schema | {"$defs": {"size": {"type": "integer", "maximum": -5}}}, Pool()
     pool.add([{"id": 77, "name": "Volume A", "to": "x"}], "books")
     jsonschema.validate(Drawer("find_book", schema).draw(pool, random.Random(seed)), schema)
+
+
+def test_the_manuals_tasks_are_won_as_it_says(spec, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/tasks.md").read_text()
+    env = simulator(spec, re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1], tmp_path)
+    plays = (["May I?", LEND, "Done."], [LEND, "Done."], ["Grace has it."], ["It is out."])
+    assert [outcome(env, str(number), *play) for number, play in enumerate(plays, 1)] == ["success"] * 4
+    assert [outcome(env, task, LEND, "Done.") for task in "34"] == ["failure"] * 2

@@ -38,7 +38,9 @@ def to_plain(value: Any, *, defaults: bool = True) -> Json:
     """
     if dataclasses.is_dataclass(value):
         pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value) if field.name[0] != "_")
-        return {f.name: to_plain(v, defaults=defaults) for f, v in pairs if (defaults and f.repr) or not _is_default(f, v)}
+        return {
+            f.name: to_plain(v, defaults=defaults) for f, v in pairs if (defaults and f.repr) or not _is_default(f, v)
+        }
     if isinstance(value, dict) and any(isinstance(v, tuple) or dataclasses.is_dataclass(v) for v in value.values()):
         return {key: to_plain(item, defaults=defaults) for key, item in value.items()}
     return [to_plain(item, defaults=defaults) for item in value] if isinstance(value, tuple) else value

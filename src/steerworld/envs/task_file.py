@@ -1,6 +1,7 @@
 """A task file as a source of tasks. A spec, or a live server, gives their tools and answers their calls."""
 
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,8 @@ from steerworld.core.types import Feedback, Task, Tool, with_toolbox
 from steerworld.data.tasks import VERSION, TaskEntry, is_yaml, plain_tasks, read_json_tasks, task_entries
 from steerworld.envs.actors import SolutionActor
 from steerworld.toolspec.conditions import require_condition
+from steerworld.toolspec.end_state import with_made_keys
+from steerworld.toolspec.execute import Answer, Executor
 from steerworld.toolspec.files import read_yaml, write_yaml
 from steerworld.toolspec.schemas import Validator
 from steerworld.toolspec.toolbox import Toolbox
@@ -47,6 +50,7 @@ class TaskFile(LoggedSource):
         self.name, self._path, self._toolbox = path.name, path, toolbox
         self.entries = {entry.id: entry for entry in entries}
         self.replies = {(one.customer or one.instruction, one.instruction): one.replies for one in entries}
+        self._checked: set[str] = set()
         tools = toolbox.spec.tools.items() if toolbox else ()
         self._tools = tuple(
             Tool(name=name, description=tool.description, parameters=tool.input or {"type": "object"})
@@ -92,9 +96,31 @@ class TaskFile(LoggedSource):
         task = self.entries[task_id].task()
         if self._toolbox is None:
             return task
+        if task_id not in self._checked and self._toolbox.runs:
+            self._require_reference(self.entries[task_id], task, self._toolbox)
+            self._checked.add(task_id)
         if self.entries[task_id].refuse and (decline := self._toolbox.spec.decline):
             task = replace(task, goal={key: [*task.goal[key], *decline.get(key, ())] for key in ("actions", "answers")})
         return with_toolbox(replace(task, spec=replace(task.spec, tools=self._tools)), self._toolbox)
+
+    def _require_reference(self, entry: TaskEntry, task: Task, toolbox: Toolbox) -> None:
+        """Raise if the spec refuses the task's setup or all of its writes, since an idle agent would then win it."""
+        executor, refused, made = Executor(toolbox, replace(task, setup=())), list[Answer](), 0
+        aliases: dict[str, str] = {}
+        for at, call in enumerate((*entry.setup, *(() if entry.refuse else entry.calls or ()))):
+            answer = executor.answer(call.name, with_made_keys(executor, call.name, call.arguments, aliases))
+            executor.commit(answer)
+            is_setup, is_refused = at < len(entry.setup), answer.refusal is not None and answer.is_certain
+            if is_refused and (is_setup or toolbox.spec.tools[call.name].kind == "write"):
+                refused.append(answer)
+                if is_setup:
+                    break
+            made += not is_setup and not is_refused and toolbox.spec.tools[call.name].kind == "write"
+        if refused:
+            where, first = f"{self._path}, task {entry.id!r:.60}", refused[0]
+            cause = f"{where}: The spec refuses its call of {first.tool} ({first.text:.150})"
+            require(made > 0, f"{cause}; correct the call or the spec, or add refuse: true.")
+            warnings.warn(f"{cause}, so its goal leaves that out.", stacklevel=1)
 
     def _solution(self, task_id: str) -> list[str]:
         entry = self.entries[task_id]

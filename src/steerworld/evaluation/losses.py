@@ -34,7 +34,7 @@ def _reason(episode: Episode, *, differs: bool) -> str:
             (one.reason or one.check for one in (review.verdicts if review else ()) if one.result == "fail"), ""
         )
         return f"The simulator rejected step {steps}{cause and f' ({cause})'}, so the world may be at fault."
-    return "The end state differs from the goal." if differs else "The environment did not count it as a success."
+    return "The goal was not met." if differs else "The environment did not count it as a success."
 
 
 def loss_of(played: Played, directive: str | None, number: int) -> dict[str, Json]:

@@ -1,8 +1,12 @@
 """A goal that is stated as a condition on the end state, in CEL."""
 
+import difflib
+import re
+from itertools import islice
+
 from steerworld.core.errors import unknown
 from steerworld.core.types import Json
-from steerworld.core.values import ABSENT
+from steerworld.core.values import ABSENT, is_identifier, nodes
 from steerworld.toolspec.database import SINGLETONS, Database
 from steerworld.toolspec.end_state import EndState
 from steerworld.toolspec.expressions import evaluate, names_in
@@ -11,6 +15,7 @@ from steerworld.toolspec.toolbox import Toolbox
 from steerworld.toolspec.unknown import Unknown
 
 _START, _CHANGED = "start", "changed"
+_FIELD, _QUOTED = re.compile(r"\.([A-Za-z_]\w*)\b(?!\()"), re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
 def _table_names(toolbox: Toolbox) -> list[str]:
@@ -18,10 +23,18 @@ def _table_names(toolbox: Toolbox) -> list[str]:
 
 
 def require_condition(condition: str, toolbox: Toolbox) -> None:
-    """Raise unless the condition is an expression over the spec's tables."""
+    """Raise unless the condition is an expression over the spec's tables, with no field that looks misspelt."""
     known = [*_table_names(toolbox), _START, _CHANGED]
     if strange := names_in(condition).difference(known):
         raise unknown("table", min(strange), known)
+    examples = [toolbox.spec.start, *(list(islice(rows.values(), 50)) for rows in toolbox.tables.values())]
+    fields = {str(path[-1]) for path, _ in nodes(examples) if path and not is_identifier(str(path[-1]))}
+    fields |= {*known, *(name for kind in toolbox.spec.records.values() for name in kind.fields)}
+    written = repr([tool.effects for tool in toolbox.spec.tools.values()])
+    for name in _FIELD.findall(_QUOTED.sub("''", condition)):
+        is_strange = name not in fields and not re.search(rf"\b{name}\b", written)
+        if is_strange and difflib.get_close_matches(name, fields, cutoff=0.8):
+            raise unknown("field", name, fields)
 
 
 def _tables(database: Database, names: list[str]) -> dict[str, Json]:

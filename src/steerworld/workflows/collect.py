@@ -20,7 +20,8 @@ from steerworld.core.serialisation import check_types, require_range, to_plain
 from steerworld.core.types import Episode, Json
 from steerworld.data.journal import Journal
 from steerworld.envs.actors import NearMissActor, NoisyActor
-from steerworld.envs.explorer import Explorer, RandomCaller
+from steerworld.envs.exploring.explorer import Explorer
+from steerworld.envs.exploring.random_calls import RandomCaller
 from steerworld.envs.mcp.environment import McpEnv
 from steerworld.simulator.simulator import Simulator, parts_of
 from steerworld.steering.steerable import active_mix, unsteered
@@ -143,8 +144,8 @@ def _while_answering(episodes: Iterator[Episode], journal: Journal, out: PathLik
         if not journal.count:
             raise
         journal.publish()
-        kept = f"The {journal.count:,} episodes so far are in {out}, and the same command goes on from them."
-        raise type(error)(f"{error} {kept}") from error
+        again = ", and the same command goes on from them" * isinstance(error, Outage)
+        raise type(error)(f"{error} The {journal.count:,} episodes so far are in {out}{again}.") from error
 
 
 @guarded
@@ -167,6 +168,7 @@ def collect(
     ids = source.task_ids(settings.split)
     actor, live = _actor(source, settings, agent, table_paths(tables)), _live(source)
     identity = to_plain(settings) | basis_of(source, ids) | {"actor": actor.name}
+    identity |= {"server_data_digest": live.start_digest()} if live else {}
     if is_policy(agent):
         identity |= {"agent": to_plain(agent.config), "temperature": agent.temperature}
         identity |= {"agent_weights_digest": agent.model.digest()}
@@ -191,4 +193,6 @@ def collect(
             journal.add(episode)
             take(episode)
         journal.finish()
-    return stats.summary() | ({"server_calls": live.server.calls} if live else {})
+    if live is None:
+        return stats.summary()
+    return stats.summary() | {"server_calls": live.server.calls} | ({} if live.tasks else {"success": None})

@@ -13,6 +13,7 @@ from steerworld.core.calls import STOP, ends_conversation, is_call, read_call
 from steerworld.core.errors import Outage, SteerworldError, require
 from steerworld.core.ledger import Ledger
 from steerworld.core.protocols import Actor, Capabilities, Environment
+from steerworld.core.seeds import digest_of
 from steerworld.core.types import Feedback, Json, Outcome, Spec, Task, errored_feedback
 from steerworld.envs.mcp.server import LiveServer
 from steerworld.envs.mcp.settings import PREFIX, McpSettings
@@ -71,6 +72,10 @@ class McpEnv(Environment):
         first = self.server.state()
         self._restless = restless_paths(first, self.server.state())
         return without(first, self._restless)
+
+    def start_digest(self) -> str:
+        """Return what identifies the data with which episodes start, apart from its IDs and times."""
+        return digest_of(comparable(self._start, None, ()))
 
     def task_ids(self, split: str) -> Sequence[str]:
         return self.tasks.task_ids(split) if self.tasks else [f"{split}/{number}" for number in range(_FREE_TASKS)]
@@ -152,13 +157,21 @@ class McpEnv(Environment):
         return "success" if is_told and self._ends_as_reference(session) else "failure"
 
     def _ends_as_reference(self, session: _Session) -> bool:
-        """Make the reference's calls from a reset, and return whether they leave the state that the episode left."""
+        """Make the reference's calls from a reset, and return whether they leave the state that the episode left.
+
+        A task whose reference the server answers otherwise than the task says is wrong, so it gives no score.
+        """
         assert self.tasks is not None
         entry = self.tasks.entries[session.task.id]
         given = [call.arguments for call in (*entry.setup, *(entry.calls or ()))] + [one for _, one in session.writes]
         found, reference = self._state(given), self._begin(session.task)
-        for call in entry.calls or ():
-            self._call(reference, call.text)
+        answers = [(call, self._call(reference, call.text)) for call in entry.calls or ()]
+        for call, answer in (pair for pair in answers if pair[0].name not in self.server.reads):
+            if answer.failed != (entry.refuse and call is answers[-1][0]) and not (entry.refuse and answer.failed):
+                verdict = f"{'refused' if answer.failed else 'accepted'} its reference's call of {call.name}"
+                raise Outage(
+                    f"Task {entry.id!r:.60} cannot be scored, since the server {verdict}: {answer.observation:.200}"
+                )
         unshown = [
             comparable([list(write) for write in one.writes if write[0] not in self._showing], None, given)
             for one in (session, reference)

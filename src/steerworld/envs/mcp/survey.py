@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 
 from steerworld.core.error_text import looks_like_error
 from steerworld.core.types import Json, Tool
-from steerworld.core.values import ABSENT, leaves, nodes, part_at
+from steerworld.core.values import ABSENT, first_list, leaves, nodes, part_at, parts, pattern_of
 from steerworld.toolspec.codecs import decode, plain
 from steerworld.toolspec.drawing.calls import member_slot, resolved
 from steerworld.toolspec.drawing.pool import LIKELY, Pool, Slot, is_search, suitability
+from steerworld.toolspec.infer.entries import MORE, PAGE
 
 Ask = Callable[[str, dict[str, Json]], tuple[str, bool]]
 """A function that makes a call, and returns its text and whether it failed."""
@@ -49,17 +51,30 @@ def _merged(state: dict[str, Json], details: dict[str, Json]) -> bool:
     return False
 
 
+def _next_page(name: str, schema: Json, page: Json, pages: int, items: int) -> Json:
+    """Return the value of a paging argument for the page after this one, or None if there is none."""
+    marks = [leaf for path, leaf in leaves(page) if MORE.fullmatch(pattern_of(path))]
+    if marks and not isinstance(marks[0], bool):
+        return marks[0] or None
+    if marks == [False] or schema["type"] not in ("integer", "number"):
+        return None
+    return pages + (schema.get("default") != 0) if name.lower().startswith("page") else items
+
+
 class Survey:
     """The reading tools that can show the state. Each result is kept under its tool's name, less the verb."""
 
     def __init__(self, tools: Sequence[Tool], most_calls: int) -> None:
         self._plain, self._keyed, self._most_calls = list[str](), list[tuple[Slot, Json]](), most_calls
+        self._paging: dict[str, tuple[str, Json]] = {}
         names = [_VERB.sub("", tool.name) for tool in tools]
         self._names = {
             one.name: name if names.count(name) == 1 else one.name for one, name in zip(tools, names, strict=True)
         }
         for tool in tools if most_calls else ():
             root = resolved(tool.parameters, tool.parameters)
+            for name in filter(PAGE.fullmatch, root.get("properties", ())):
+                self._paging[tool.name] = name, resolved(root["properties"][name], tool.parameters)
             if not (needed := root.get("required", ())):
                 self._plain.append(tool.name)
             elif len(needed) == 1:
@@ -74,6 +89,19 @@ class Survey:
         pool.add(list(calls), "")
 
         def read(tool: str, arguments: dict[str, Json]) -> Json:
+            """Return a result, with the items of its later pages added to its list."""
+            page = value = read_page(tool, arguments)
+            (path, items), (name, schema) = first_list(value), self._paging.get(tool, ("", None))
+            for pages in count(1) if name and items else ():
+                assert items is not None
+                following = _next_page(name, schema, page, pages, len(items))
+                page = ABSENT if following is None else read_page(tool, arguments | {name: following})
+                if not (new := [one for _, one in parts(part_at(page, path)) if one not in items]):
+                    break
+                items += new
+            return value
+
+        def read_page(tool: str, arguments: dict[str, Json]) -> Json:
             asked.add((tool, repr(arguments)))
             text, failed = ask(tool, arguments) if len(asked) <= self._most_calls else ("", True)
             if failed or looks_like_error(text):

@@ -10,6 +10,7 @@ from steerworld.core.seeds import derive_seed
 from steerworld.core.types import Episode, Json
 from steerworld.core.values import field_of, is_identifier, leaves
 from steerworld.toolspec.codecs import decode, plain
+from steerworld.toolspec.infer.entries import PAGE
 
 _KEY_NAME = re.compile(r"(?:^|[_-])(?i:id|key|number|no|nr|ref)$|[a-z](?:Id|ID)$")
 _DATE_OR_PROSE = re.compile(r"\d{4}-\d\d|\d\d?[:/.]\d\d|\S*\s+\S*\s")
@@ -49,7 +50,7 @@ def _entities(episodes: Sequence[Episode]) -> dict[str, list[set[str]]]:
             if name in passed or _KEY_NAME.search(name):
                 shown[name][number].add(value)
     found, choices = dict[str, list[set[str]]](), dict[str, list[set[str]]]()
-    for name in {*passed, *shown} - {""}:
+    for name in (one for one in {*passed, *shown} - {""} if not PAGE.fullmatch(one)):
         some = [own | seen if len(seen) == 1 else own for own, seen in zip(passed[name], shown[name], strict=True)]
         values = set[str]().union(*some)
         keys = sum((is_identifier(one) or "@" in one) and not one.lstrip("-").isdigit() for one in values)

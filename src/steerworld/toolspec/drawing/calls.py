@@ -88,6 +88,9 @@ class Drawer:
     samples: Mapping[str, Json] = field(default_factory=dict)
     """The spec's samples. With any, only the arguments that the logs show are given, with values like theirs."""
 
+    is_lost: bool = False
+    """Whether the names have led to no success, so that a known value of any field is worth trying."""
+
     def draw(self, pool: Pool, rng: random.Random, *, strays: float = 0.25, is_new: bool = False) -> dict[str, Json]:
         """Return arguments. `strays` is the chance that one which names a record is made up.
 
@@ -157,7 +160,8 @@ class _Draw:
         return []
 
     def _weight(self, slot: Slot, label: Label) -> float:
-        return _LINKED if self.drawer.links.get(slot.path) == label else suitability(slot, label)
+        weight = _LINKED if self.drawer.links.get(slot.path) == label else suitability(slot, label)
+        return max(weight, LIKELY) if self.drawer.is_lost else weight
 
     def _known(self, slot: Slot, kind: str, focus: list[Record]) -> tuple[Json, float]:
         """Return a known value for the argument, or `ABSENT`, and how well its field suits it."""

@@ -119,9 +119,11 @@ def varied(samples: Sequence[Json], rng: random.Random) -> Json:
         return sample
     if re.search(r"\d", sample):
         return re.sub(r"(?<=\d)\d", lambda _: str(rng.randrange(10)), sample)
-    head, mark, tail = re.split(r"(@|\.\w+$|$)", sample, maxsplit=1) if "://" not in sample else ("", "", sample)
+    if "://" in sample:
+        return sample
+    head, mark, tail = re.split(r"(@|\.\w+$|$)", sample, maxsplit=1)  # A host and a file's extension stay.
 
     def swapped(word: re.Match[str]) -> str:
-        return rng.choice(_WORDS).capitalize() if word[0][0].isupper() else rng.choice(_WORDS)
+        return str(rng.choice(_WORDS).capitalize() if word[0][0].isupper() else rng.choice(_WORDS))
 
-    return re.sub(r"[A-Z]?[a-z]{3,}", swapped, head) + mark + tail
+    return str(re.sub(r"[A-Z]?[a-z]{3,}", swapped, head) + mark + tail)

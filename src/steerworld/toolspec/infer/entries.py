@@ -14,12 +14,10 @@ from steerworld.toolspec.schemas import Validator, infer_schema, is_schema
 from steerworld.toolspec.templates import as_text
 from steerworld.toolspec.validation import meant_by
 
-_PAGE = re.compile(
+PAGE = re.compile(
     r"page(?:_?(?:number|index|token))?|offset|cursor|skip|after|starting_after|next_?token", re.IGNORECASE
 )
-_MORE = re.compile(
-    r"(?:\w+\.)?(?:has_?(?:more|next\w*)|next(?:_?(?:page|cursor|token|offset)\w*)?|more)", re.IGNORECASE
-)
+MORE = re.compile(r"(?:\w+\.)?(?:has_?(?:more|next\w*)|next(?:_?(?:page|cursor|token|offset)\w*)?|more)", re.IGNORECASE)
 _FEW = 3
 _LIMITS = (
     "enum",
@@ -56,9 +54,9 @@ def input_of(tool: Tool, calls: Sequence[Call]) -> Json:
 
 
 def paging_of(calls: Sequence[Call]) -> Paging | None:
-    by = tuple(dict.fromkeys(name for call in calls for name in call.args if _PAGE.fullmatch(name)))
+    by = tuple(dict.fromkeys(name for call in calls for name in call.args if PAGE.fullmatch(name)))
     patterns = (pattern_of(path) for call in calls for path, _ in leaves(call.shown))
-    return Paging(by=by, more=next(filter(_MORE.fullmatch, patterns), "")) if by else None
+    return Paging(by=by, more=next(filter(MORE.fullmatch, patterns), "")) if by else None
 
 
 def ends_conversation(calls: Sequence[Call]) -> bool:

@@ -233,6 +233,10 @@ def _ordered(guards: list[_Guard]) -> Iterator[_Guard]:
         left.remove(best)
 
 
+def _doubted(guard: _Guard) -> _Guard:
+    return guard._replace(rule=replace(guard.rule, holds=f"{guard.rule.holds} || guess(false)"), is_sure=False)
+
+
 def learn_guards(lesson: Lesson, shapes: Mapping[str, Shape]) -> tuple[tuple[Rule, ...], tuple[str, ...]]:
     """Return the guards in order, and the checks to waive because a refusal is not fully explained."""
     every = lesson.study.calls[lesson.tool]
@@ -247,6 +251,8 @@ def learn_guards(lesson: Lesson, shapes: Mapping[str, Shape]) -> tuple[tuple[Rul
     for calls in groups:
         found += _guards_for(lesson, search, calls, list(found))
     guards = list(_ordered(found))
+    if not lesson.study.successes(lesson.tool):  # Then any condition fits, but for that of a missing record.
+        guards = [one if one.rule.holds.endswith(("!= null", "guess(false)")) else _doubted(one) for one in guards]
     unsure = {guard.calls[0].form for guard in guards if not guard.is_sure}
     waived = (f"outcome:{guard.rule.name}" for guard in guards if guard.calls[0].form in unsure)
     return tuple(guard.rule for guard in guards), tuple(waived)

@@ -108,6 +108,10 @@ def infer_spec(
         raise (located(rules, error) if rules and str(error).startswith("tools.") else error) from None
     if paths and not any(tool.select for tool in spec.tools.values()):
         warnings.warn("No tool's results were found in these tables; check that they belong to the logs.", stacklevel=2)
+    if never := [name for name in study.calls if len(study.calls[name]) > 4 and not study.successes(name)]:
+        warnings.warn(
+            f"No logged call of {', '.join(never)} succeeded, so the spec cannot answer one that does.", stacklevel=2
+        )
     write_spec(target, spec)
     proposed: dict[str, Json] = {}
     if proposer:

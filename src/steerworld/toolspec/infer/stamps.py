@@ -38,6 +38,8 @@ def stamps_of(study: Study) -> dict[str, str]:
     for name in (name for name, count in usual.items() if count >= max(2, 0.7 * len(samples))):
         values = [one[name] for some in samples for one in some if name in one]
         differs = [first[name] != second[name] for first, second in pairs if name in first and name in second]
+        if share(isinstance(one, str) and one in study.given for one in values) > 0.5:
+            continue  # Calls set it.
         if share(differs) > 0.8 or (not differs and len(set(values)) == len(values) > 10):
             texts = [one for one in values if isinstance(one, str)]
             clock, pattern = time_format(texts), id_pattern(texts, exact=True)

@@ -118,7 +118,7 @@ def _view_of(
         # A field that calls often overwrite seldom still has its first value.
         is_named = is_named or (
             likeness == 1
-            and bool(agreed)
+            and bool(agreed or not calls[0].args)
             and share(agrees(a, b) or (isinstance(a, str) and a in study.given) for a, b in known) > 0.9
         )
         words = [

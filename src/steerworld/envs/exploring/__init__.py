@@ -1,0 +1,1 @@
+"""Actors that learn about JSON tools with no model and no task."""
