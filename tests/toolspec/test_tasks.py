@@ -265,3 +265,41 @@ def test_the_manuals_tasks_are_won_as_it_says(spec, tmp_path):
     plays = (["May I?", LEND, "Done."], [LEND, "Done."], ["Grace has it."], ["It is out."])
     assert [outcome(env, str(number), *play) for number, play in enumerate(plays, 1)] == ["success"] * 4
     assert [outcome(env, task, LEND, "Done.") for task in "34"] == ["failure"] * 2
+
+
+OWNED = """
+version: 2
+tables: [users.json, cars.json]
+records:
+  users: {key: id, named_by: [user_id]}
+  cars: {key: id, named_by: [car_id]}
+tools:
+  sign_in:
+    kind: write
+    input: {type: object, properties: {user_id: {type: string}, pin: {type: string}}, required: [user_id, pin]}
+    select: {user: {table: users, key: args.user_id}}
+    requires: [{name: pin, holds: user != null && user.pin == args.pin, error: "Error: access denied"}]
+    effects: [{record: session, set: user_id, to: args.user_id}]
+    text: Welcome.
+  paint_car:
+    kind: write
+    input: {type: object, properties: {car_id: {type: string}, colour: {enum: [red, blue]}}, required: [car_id, colour]}
+    select: {car: {table: cars, key: args.car_id}}
+    effects: [{record: car, set: colour, to: args.colour}]
+    text: Painted.
+"""
+
+
+def test_a_task_logs_in_with_the_right_pin_and_asks_about_that_users_records(tmp_path):
+    users = [{"id": f"U{n}", "pin": f"{7000 + n}"} for n in range(100, 130)]
+    cars = [{"id": f"K{n}", "user_id": f"U{n}", "colour": "grey"} for n in range(100, 130)]
+    for name, text in {"users.json": json.dumps(users), "cars.json": json.dumps(cars), "spec.yaml": OWNED}.items():
+        (tmp_path / name).write_text(text)
+    sw.generate_tasks(tmp_path / "spec.yaml", tmp_path / "t.jsonl", sw.TaskSettings(tasks=12, longest=1, refusals=0.2))
+    env = sw.Simulator(sw.make_env(tmp_path / "t.jsonl"), sw.load_world(tmp_path / "spec.yaml"))
+    tasks = [env.task(name) for name in env.task_ids("all")]
+    for first, paint in (task.goal["actions"] for task in tasks if task.kind == "1 write"):
+        number = int(first["arguments"]["user_id"][1:])
+        assert (first["arguments"]["pin"], paint["arguments"]["car_id"]) == (str(7000 + number), f"K{number}")
+    assert len(tasks) == 12 and 0 < sum(task.kind == "refusal" for task in tasks) <= 3
+    assert sw.evaluate_agent(env.expert(), env, sw.EvalSettings(split="all"))["success"] == 1

@@ -120,7 +120,13 @@ class SolutionActor(Actor):
 
     name = "expert"
 
-    def __init__(self, solution: Callable[[str], Sequence[str]], final_action: str) -> None:
+    def __init__(
+        self,
+        solution: Callable[[str], Sequence[str]],
+        final_action: str,
+        is_transient: Callable[[str], object] = error_kind,
+    ) -> None:
+        self._is_transient = is_transient
         self._solution, self._final_action = lru_cache(maxsize=4096)(solution), final_action
 
     def _next(self, view: View) -> Action:
@@ -129,7 +135,7 @@ class SolutionActor(Actor):
         except Outage as outage:
             return Action(text="", error=str(outage))
         for step in view.steps:
-            done += step.action.text in actions[done : done + 1] and not error_kind(step.observation)
+            done += step.action.text in actions[done : done + 1] and not self._is_transient(step.observation)
         return Action(text=actions[done] if done < len(actions) else self._final_action)
 
     def act(self, views: Sequence[View]) -> list[Action]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from steerworld.core.directives import ERRORS, error_kind
 from steerworld.core.errors import SteerworldError, require, unknown
 from steerworld.core.files import open_lines
 from steerworld.core.protocols import Actor, Capabilities, LoggedSource, Session
@@ -39,6 +40,11 @@ def write_tasks(path: Path, entries: Sequence[TaskEntry]) -> None:
             return
         for one in plain:
             write(json.dumps({"version": VERSION} | one))
+
+
+def _is_transient(result: str) -> bool:
+    """Return whether a call is worth making again. A tool's own refusal of permission may be what the task expects."""
+    return error_kind(result) not in ("", "permission") or result == ERRORS["permission"][0]
 
 
 class TaskFile(LoggedSource):
@@ -131,7 +137,7 @@ class TaskFile(LoggedSource):
         return [*(call.text for call in entry.calls or ()), *[entry.last_message] * (1 + len(entry.replies))]
 
     def expert(self) -> Actor:
-        return SolutionActor(self._solution, "That is all.")
+        return SolutionActor(self._solution, "That is all.", _is_transient)
 
     def reset(self, tasks: Sequence[Task], seeds: Sequence[int]) -> list[tuple[Session, Feedback]]:
         raise self._cannot_answer()

@@ -133,6 +133,9 @@ class Pool:
         for record in (first | ({} if is_made_of_fields else {Label(table, KEY): [key]}), *rest):
             self._add(record)
 
+    def forget(self, table: str) -> None:
+        self.fields = {label: values for label, values in self.fields.items() if label.owner != table}
+
     def add_prose(self, text: str) -> None:
         """Add the quoted texts and the IDs of a result in words, each under the word before it."""
         for word, quoted, code in _IN_PROSE.findall(text[:4000]):

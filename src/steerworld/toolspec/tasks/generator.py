@@ -11,14 +11,23 @@ from steerworld.core.calls import call_text
 from steerworld.core.seeds import keyed_random
 from steerworld.core.serialisation import check_types, require_range
 from steerworld.core.types import Json, Spec, Task
+from steerworld.core.values import leaves
 from steerworld.data.tasks import TaskEntry, ToolCall
 from steerworld.toolspec.database import SINGLETONS
 from steerworld.toolspec.end_state import difference, end_of_reference
 from steerworld.toolspec.execute import Answer
 from steerworld.toolspec.model import SESSION
 from steerworld.toolspec.program import NOT_FOUND
-from steerworld.toolspec.tasks.walks import Request, Walk, drawers_of, is_sure_read, named_records
-from steerworld.toolspec.tasks.wording import instruction, questions, stated_values
+from steerworld.toolspec.tasks.walks import (
+    Request,
+    Walk,
+    drawers_of,
+    is_sure_read,
+    named_records,
+    only_logs_in,
+    unwrapped,
+)
+from steerworld.toolspec.tasks.wording import Question, instruction, questions, stated_values
 from steerworld.toolspec.toolbox import Toolbox
 
 QUESTION, REFUSAL = "question", "refusal"
@@ -65,10 +74,6 @@ def _calls(pairs: Iterable[tuple[str, Json]]) -> tuple[ToolCall, ...]:
     return tuple(ToolCall(name=tool, arguments=args) for tool, args in pairs)
 
 
-def _only_logs_in(answer: Answer) -> bool:
-    return all(edit.name[0] == SESSION for edit in answer.sure.edits)
-
-
 class Generator:
     """Makes tasks from a spec, and from the `states` that they may start with if the spec has none of its own."""
 
@@ -91,6 +96,8 @@ class Generator:
         counts, failures, numbers = Counter[Hashable](), Counter[Hashable](), Counter[str]()
         for attempt in range(settings.tasks * _PATIENCE * len(shares)):
             left = [cell for cell, share in shares.items() if share and failures[cell] < _PATIENCE]
+            # An idle agent wins a refusal, so they do not make up for the kinds that are lacking.
+            left = [cell for cell in left if cell[1] != REFUSAL or counts[cell] < shares[cell] * settings.tasks]
             if not left or counts.total() == settings.tasks:
                 return
             split, kind = cell = min(left, key=lambda cell: (counts[cell] + 0.5) / shares[cell])
@@ -122,7 +129,7 @@ class Generator:
             if (is_opaque and not self._settings.opaque) or ((is_opaque or entry.ends) and not is_last):
                 continue
             for answer in walk.draws(tool, strays=0.05):
-                is_good = not answer.refusal if is_opaque else walk.changes_surely(answer) and not _only_logs_in(answer)
+                is_good = not answer.refusal if is_opaque else walk.changes_surely(answer) and not only_logs_in(answer)
                 if is_good and (not split or self._is_free(self._claims(walk, answer, is_last=is_last), split)):
                     return answer
         return None
@@ -160,9 +167,15 @@ class Generator:
         ]
         return min(found, key=lambda answer: self._used[answer.rule], default=None)
 
+    def _questions(self, answer: Answer) -> Iterable[Question]:
+        """Yield the questions about a result whose answers the spec is sure of, and that not every result gives."""
+        known = {str(leaf) for _, leaf in leaves(unwrapped(answer.expected))}
+        known -= {*answer.made_up, *(str(leaf) for _, leaf in leaves(unwrapped(self._toolbox.shape(answer.tool))))}
+        return (one for one in questions(answer) if known.issuperset(map(str, (*one.answers, *one.stated))))
+
     def _question(self, walk: Walk, split: str, rng: random.Random) -> Answer | None:
         draws = (answer for tool in self._in_turn(self._reads, QUESTION, rng) for answer in walk.draws(tool, 0.0))
-        sure = (one for one in draws if is_sure_read(one) and not one.made_up and any(questions(one)))
+        sure = (one for one in draws if is_sure_read(one) and any(self._questions(one)))
         return next((one for one in sure if self._is_free(self._claims(walk, one)[:-1], split)), None)
 
     def _task(self, kind: Hashable, split: str, rng: random.Random) -> Generated | None:
@@ -176,7 +189,7 @@ class Generator:
                 walk.take(answer)
             return answer is not None
 
-        logs_in = add(self._log_in(walk, split), is_last=False)
+        add(self._log_in(walk, split), is_last=False)
         if isinstance(kind, int):
             lasts = (at == kind - 1 for at in range(kind))
             lookups = self._settings.lookups
@@ -187,13 +200,11 @@ class Generator:
             is_made = add((self._question if kind == QUESTION else self._refused)(walk, split, rng), is_last=True)
         if not is_made:
             return None
-        if logs_in and self._ends_alike(task, requests, requests[1:]) and self._answers_alike(task, requests[-1]):
-            del requests[0]
         if isinstance(kind, int) and not self._needs_every_write(task, requests):
             return None
         text, stated, answers = instruction(requests, rng), stated_values(requests), tuple[str, ...]()
         if kind == QUESTION:
-            question = rng.choice(list(questions(requests[-1].answer)))
+            question = rng.choice(list(self._questions(requests[-1].answer)))
             text, stated, answers = f"{text} {question.text}", [*stated, *question.stated], question.answers
             claims[-1] = (claims[-1], question.text)
         entry = TaskEntry(
@@ -222,16 +233,10 @@ class Generator:
         )
         return not difference(first, second)
 
-    def _answers_alike(self, task: Task, request: Request) -> bool:
-        """Return whether the calls of a request get the same answers from the task's very start."""
-        executor = Walk(self._toolbox, self._drawers, task, random.Random(0)).executor
-        answers = [one for one in (request.lookup, request.answer) if one]
-        return all(executor.answer(one.tool, one.args).rule == one.rule for one in answers)
-
     def _needs_every_write(self, task: Task, requests: Sequence[Request]) -> bool:
         """Return whether an agent that does nothing loses, and so does one that leaves any write out."""
         shorter = [
-            [*requests[:at], *requests[at + 1 :]] for at, one in enumerate(requests) if not _only_logs_in(one.answer)
+            [*requests[:at], *requests[at + 1 :]] for at, one in enumerate(requests) if not only_logs_in(one.answer)
         ]
         return not any(
             self._ends_alike(task, requests, some) for some in (shorter if len(requests) == 1 else [[], *shorter])

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from steerworld.core.types import Json, Task
-from steerworld.core.values import leaves, part_at, same
+from steerworld.core.values import ABSENT, leaves, part_at, same
+from steerworld.toolspec.codecs import decode, plain
 from steerworld.toolspec.database import SINGLETONS, key_text
 from steerworld.toolspec.drawing.calls import Drawer, links_of, resolved
 from steerworld.toolspec.drawing.pool import Pool
 from steerworld.toolspec.execute import Answer, Executor
-from steerworld.toolspec.model import STATE
+from steerworld.toolspec.model import SESSION, STATE
 from steerworld.toolspec.selectors import Name
 from steerworld.toolspec.toolbox import Toolbox
-from steerworld.toolspec.unknown import has_unknown
+from steerworld.toolspec.unknown import PartialEncoding, has_unknown
 
 _ROWS, _TRIES, _LONGEST_DESCRIPTION = 8, 12, 60
 
@@ -53,6 +54,19 @@ def named_records(answer: Answer) -> Iterator[tuple[str, Name]]:
     given = {key_text(leaf): str(path[0]) * (len(path) == 1) for path, leaf in leaves(answer.args)}
     names = dict.fromkeys(name for found in answer.sure.selections.values() for name in found.names)
     return ((given[name[1]], name) for name in names if name[0] and name[1] in given)
+
+
+def only_logs_in(answer: Answer) -> bool:
+    return bool(answer.sure.edits) and all(edit.name[0] == SESSION for edit in answer.sure.edits)
+
+
+def unwrapped(value: Json) -> Json:
+    """Return a result's value with any text that holds a value decoded, and without the envelope of MCP's content."""
+    if isinstance(value, PartialEncoding):
+        return unwrapped(value.value)
+    if isinstance(value, dict) and (text := part_at(value, ("content", 0, "text"))) is not ABSENT:
+        return unwrapped(text)
+    return plain(decode(value)[0]) if isinstance(value, str) else value
 
 
 def is_sure_read(answer: Answer) -> bool:
@@ -106,6 +120,8 @@ class Walk:
             holders = self._toolbox.spec.records[table].named_by if table in self._toolbox.spec.records else ()
             for other, rows in ((one, rows) for one, rows in database.tables.items() if one != table):
                 for holder in (one for one in holders if one in next(iter(rows.values()), ())):
+                    if only_logs_in(answer):  # Whoever has logged in asks only about their own records.
+                        self._pool.forget(other)
                     self._add_rows((other, one) for one in list(database.keys(other, holder, [key]))[:_ROWS])
         self._add_rows(edit.name for edit in answer.best.edits if edit.name[0] not in SINGLETONS)
 
@@ -131,7 +147,7 @@ class Walk:
             if database.is_open(table) or any(str(part_at(row, (one,))).lower() == value.lower() for row in rivals):
                 continue
             for read in self._reads_with(value):
-                shown = {str(leaf) for _, leaf in leaves(read.best.value)}
+                shown = {str(leaf) for _, leaf in leaves(unwrapped(read.best.value))}
                 if is_sure_read(read) and {key, value} <= shown | {str(leaf) for _, leaf in leaves(read.args)}:
                     return Description(table, one, value), read
         return None

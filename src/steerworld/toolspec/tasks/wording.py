@@ -10,10 +10,11 @@ from steerworld.core.types import Json
 from steerworld.core.values import field_of, is_number, leaves, nodes, parts
 from steerworld.toolspec.execute import Answer
 from steerworld.toolspec.tables import singular
-from steerworld.toolspec.tasks.walks import Description, Request
+from steerworld.toolspec.tasks.walks import Description, Request, unwrapped
 
 _OPENINGS = ("Please {}.", "Can you {}?", "I need you to {}.", "I would like you to {}.")
 _LATER = ("Then {}.", "After that, {}.", "Next, {}.")
+_WRAPPERS = ("data", "result", "results", "items")
 _LONGEST_ANSWER, _MOST_ANSWERS = 60, 3
 
 
@@ -85,15 +86,18 @@ def _fields_of(record: Json, subject: str, stated: tuple[Json, ...]) -> Iterator
 
 def questions(answer: Answer) -> Iterator[Question]:
     """Yield the questions that a read's result answers in only one way."""
-    value = answer.best.value
+    value = unwrapped(answer.best.value)
     if _is_short(value) and len(str(value).split()) < 4:
         yield Question("Tell me the result.", (str(value),))
     places = [(path, node) for path, node in nodes(value) if all(isinstance(step, str) for step in path)]
     for path, node in places:
         if isinstance(node, dict):
-            yield from _fields_of(node, f" of the {words(path[-1])}" if path else "", ())  # type: ignore[arg-type]
+            yield from _fields_of(node, f" of the {words(path[-1])}" if path and path[-1] not in _WRAPPERS else "", ())  # type: ignore[arg-type]
         elif isinstance(node, list) and node and all(isinstance(row, dict) for row in node):
-            noun = singular(words(field_of(path)) or words(answer.tool).rpartition(" ")[2])
+            plural = (
+                words(answer.tool).rpartition(" ")[2] if field_of(path) in ("", *_WRAPPERS) else words(field_of(path))
+            )
+            noun = singular(plural) if plural.endswith("s") else "record"
             keys = (one for one in node[0] if all(_is_short(row.get(one)) for row in node))
             key = next((one for one in keys if len({row[one] for row in node}) == len(node)), None)
             for row in node if key else ():
