@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import closing
 from functools import partial
 
@@ -120,21 +121,23 @@ def shortfall(backend, toolbox, task):
 def generated(name, folder, count):
     folder.mkdir(parents=True, exist_ok=True)
     settings = sw.TaskSettings(tasks=count, setup=SETUP.get(name, 0))
-    summary = sw.generate_tasks(spec_of(name), folder / "tasks.jsonl", settings, overwrite=True)
-    return summary, sw.Simulator(sw.make_env(folder / "tasks.jsonl"), sw.load_world(spec_of(name)))
+    if not (folder / "tasks.jsonl").exists():
+        sw.generate_tasks(spec_of(name), folder / "tasks.jsonl", settings)
+    return sw.Simulator(sw.make_env(folder / "tasks.jsonl"), sw.load_world(spec_of(name)))
 
 
 def tasks(name, folder):
-    summary, simulator = generated(name, folder, TASKS)
+    simulator = generated(name, folder, TASKS)
     backend, toolbox = outside.outside(name, PACKAGES), Toolbox.open(spec_of(name))
     misses = {
         one: why for one in simulator.task_ids("all") if (why := shortfall(backend, toolbox, simulator.task(one)))
     }
-    return summary | {"reached": 1 - len(misses) / summary["tasks"], "misses": misses}
+    kinds = Counter(simulator.task(one).kind for one in simulator.task_ids("all"))
+    return {"kinds": kinds, "reached": 1 - len(misses) / kinds.total(), "misses": misses}
 
 
 def agents(name, folder):
-    _, simulator = generated(name, folder, TRAINING_TASKS)
+    simulator = generated(name, folder, TRAINING_TASKS)
     steps = TRAINER["max_steps"]
     if not (file := folder / "references.jsonl").exists():
         sw.collect(simulator, file, sw.CollectSettings(episodes=len(simulator.task_ids("train"))))
@@ -154,13 +157,15 @@ def agents(name, folder):
 
     clones = [clone(f"clone-{count}", references[:DEMONSTRATIONS], count) for count in CLONE_STEPS]
     converging = {one.name: held_out_success(one) for one in clones}
-    start, trained = folder / max(converging, key=converging.get), folder / "trained"
-    if not (trained / "summary.json").exists():
-        sw.train_agent(simulator, trained, updated(sw.ExpertIterationSettings(), TRAINER), init=start)
+    start, trainer = folder / max(converging, key=converging.get), updated(sw.ExpertIterationSettings(), TRAINER)
+    for label, shown in (("trained", None), ("shown", [file])):
+        if not (folder / label / "summary.json").exists():
+            sw.train_agent(simulator, folder / label, trainer, init=start, demonstrations=shown)
     players = {
         "young clone": sw.load_agent(clone("young", references[:DEMONSTRATIONS], max(1, CLONE_STEPS[0] // 2))),
         "warm start": sw.load_agent(start),
-        "trained": sw.load_agent(trained),
+        "trained on its own wins": sw.load_agent(folder / "trained"),
+        "trained with the references": sw.load_agent(folder / "shown"),
         "clone of all references": sw.load_agent(clone("all", references, ALL_STEPS)),
         "careless expert": NearMissActor(simulator.expert(), 0.15),
     }
