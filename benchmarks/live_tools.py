@@ -169,6 +169,8 @@ def agents(name, folder):
         "clone of all references": sw.load_agent(clone("all", references, ALL_STEPS)),
         "careless expert": NearMissActor(simulator.expert(), 0.15),
     }
+    if start == clones[-1]:  # It may not have converged.
+        players["longer clone"] = sw.load_agent(clone("longer", references[:DEMONSTRATIONS], 2 * CLONE_STEPS[-1]))
     with live(name, folder, tasks=str(folder / "tasks.jsonl")) as real:
         settings = sw.EvalSettings(tasks=3 * HELD_OUT, max_steps=steps)
         ranking = sw.rank_agents(players, sw.Simulator(real, sw.load_world(spec_of(name))), settings)

@@ -352,4 +352,4 @@ def test_live_tools(smoke):
     found = smoke("live_tools")
     assert are_shares(*(found["explore-memory"]["exact"][actor]["60"][0] for actor in ("explorer", "random")))
     assert found["commands-memory"]["server_calls"] >= 120 and found["tasks-memory"]["reached"] > 0
-    assert len(found["agents-memory"]["agents"]) == 6 and found["agents-memory"]["real_steps"] > 0
+    assert len(found["agents-memory"]["agents"]) >= 6 and found["agents-memory"]["real_steps"] > 0

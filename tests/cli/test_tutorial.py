@@ -106,7 +106,7 @@ def test_the_mcp_tutorial_goes_from_the_real_server_to_scored_agents(short, tmp_
         "calls.jsonl": "--episodes 14",
         "generate": "--tasks 30",
         ".jsonl --world spec.yaml --episodes": "--episodes 8",
-        "clone few": "--steps 2 --set max_tokens=8",
+        "agent clone": "--steps 2 --set max_tokens=8",
         "train tasks": "--iterations 1 --set tasks=2 --set steps=1",
         "eval": "--tasks 2 --max-steps 2 --tolerance 1",
     }
