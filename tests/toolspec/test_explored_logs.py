@@ -48,7 +48,7 @@ def test_a_log_in_that_never_fails_is_remembered(tmp_path):
 
 
 def graph(number):
-    """Nodes, and links that go when an end does. The first conversation gets two nodes of one name."""
+    """Nodes, and links that go when an end does. One conversation gets two nodes of one name, and one a link twice."""
     rng, nodes, links, pairs = random.Random(number), [], [], []
 
     def show():
@@ -58,6 +58,7 @@ def graph(number):
     nodes += [{"name": name, "tint": f"tint {rng.getrandbits(9)}"} for name in (*names, *names[: number == 0])]
     pairs.append((("create_nodes", {"nodes": list(nodes)}), list(nodes)))
     links += [{"source": names[a], "target": names[b]} for a, b in ((0, 1), (0, 2), (1, 2), (3, 2))]
+    links += links[: number == 1]
     pairs.append((("create_links", {"links": list(links)}), list(links)))
     show()
     for gone in ("nobody", "nothing", "none", rng.choice(names), "no one"):

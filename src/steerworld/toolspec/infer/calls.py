@@ -96,6 +96,8 @@ class Study:
 
     kinds: dict[str, str] = field(default_factory=dict)
     """The tools that the references, or their server, show to be a `read` or a `write`."""
+    set_aside: list[Conversation] = field(default_factory=list)
+    """The whole of each conversation that was cut short. They teach no rule, but no check may reject them."""
     sorts_keys: bool = False
     noise: dict[str, str] = field(default_factory=dict)
     hindsight: dict[int, dict[Name, Record | None]] = field(default_factory=dict)

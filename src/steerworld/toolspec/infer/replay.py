@@ -52,7 +52,7 @@ def with_exceptions(spec: ToolSpec, study: Study) -> ToolSpec:
 
     A guard that a logged success broke is no longer sure, so a reference call that breaks it still counts.
     """
-    tools = dict(spec.tools)
+    tools, study = dict(spec.tools), replace(study, conversations=[*study.conversations, *study.set_aside])
     for tool, some in grouped((one.call.tool, one) for one in replay(spec, study) if one.objections).items():
         waived = dict.fromkeys([*tools[tool].exceptions, *(objection for one in some for objection in one.objections)])
         overruled = {one.overruled for one in some}

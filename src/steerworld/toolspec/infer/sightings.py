@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import product
+from itertools import product, takewhile
 from typing import NamedTuple
 
 from steerworld.core.error_text import looks_like_error
@@ -130,10 +130,15 @@ def sight_records(study: Study, shapes: Mapping[str, Shape]) -> None:
             shapes[table].keys.add(key)
 
 
-def _repeats_key(call: Call) -> bool:
-    """Return whether one list of a result has two different records under one key."""
+def _repeats_key(study: Study, call: Call) -> bool:
+    """Return whether one list of a result has two records under one key.
+
+    Equal ones count only where the tool makes them or lists them all, since a read may show a record twice.
+    """
     listed = grouped(((one.name, one.place), frozen(one.value)) for one in call.sightings if one.place.count("[]") == 1)
-    return any(len(set(records)) > 1 for records in listed.values())
+    shows_once = not call.args or study.lean(call.tool) == "write"
+    made = {table for table, kind in study.spec.records.items() if kind.starts == "empty" and shows_once}
+    return any(len(records if table in made else set(records)) > 1 for ((table, _), _), records in listed.items())
 
 
 def drop_repeated_keys(study: Study) -> None:
@@ -141,10 +146,11 @@ def drop_repeated_keys(study: Study) -> None:
 
     No table can do that, so every field of those records would seem to change for no reason.
     """
-    ends = [(calls, at) for _, calls, _ in study.conversations for at, call in enumerate(calls) if _repeats_key(call)]
-    if ends and len({id(calls) for calls, _ in ends}) <= len(study.conversations) / 3:
-        for calls, at in ends:
-            del calls[at:]
+    odd = [one for one in study.conversations if any(_repeats_key(study, call) for call in one.calls)]
+    if 0 < len(odd) <= len(study.conversations) / 3:
+        study.set_aside += [one._replace(calls=list(one.calls)) for one in odd]
+        for _, calls, _ in odd:
+            calls[:] = list(takewhile(lambda call: not _repeats_key(study, call), calls))
         del study.calls
         study.kinds = {tool: kind for tool, kind in study.kinds.items() if tool in study.calls}
 
