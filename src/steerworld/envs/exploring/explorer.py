@@ -124,7 +124,7 @@ class Explorer(RandomCaller):
             return False
         if answer is None or (earlier := self._answer(walk.before, call)) is None:
             return not call[1]
-        named = {leaf for _, leaf in leaves(walk.write and walk.write[1]) if isinstance(leaf, str)}
+        named = {leaf for _, leaf in leaves(walk.write[1]) if isinstance(leaf, str)}
         return earlier.text != answer.text or any(leaf in named for _, leaf in leaves(answer.best.value))
 
     def _take(self, walk: Walk, step: Step) -> None:
@@ -183,7 +183,7 @@ class Explorer(RandomCaller):
     def _choose(self, view: View, walk: Walk, rng: random.Random) -> Call:
         calls = []
         for tool in (tool for tool in view.spec.tools if isinstance(tool.parameters, dict)):
-            drawer = self._drawers.get(tool.name) or Drawer(tool.name, tool.parameters)
+            drawer = self._drawer(tool)
             if walk.seen[tool.name,] >= _HOPELESS and not walk.seen["succeeded", tool.name]:
                 drawer = replace(drawer, is_lost=True)
             for _ in range(_DRAWS if part_at(tool.parameters, ("properties",)) not in (ABSENT, {}) else 1):

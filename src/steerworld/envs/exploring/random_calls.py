@@ -77,12 +77,11 @@ class RandomCaller(Actor):
             walk.pool.add(value if not isinstance(value, str) or " " not in value else None, tool)
             walk.pool.add_prose(" ".join(one for _, one in leaves(value) if isinstance(one, str) and " " in one))
 
-    def _drawer(self, view: View, rng: random.Random) -> Drawer:
-        tool = rng.choice([tool for tool in view.spec.tools if isinstance(tool.parameters, dict)])
+    def _drawer(self, tool: Tool) -> Drawer:
         return self._drawers.get(tool.name) or Drawer(tool.name, tool.parameters)
 
     def _choose(self, view: View, walk: Walk, rng: random.Random) -> Call:
-        drawer = self._drawer(view, rng)
+        drawer = self._drawer(rng.choice([tool for tool in view.spec.tools if isinstance(tool.parameters, dict)]))
         return drawer.tool, drawer.draw(walk.pool, rng)
 
     def act(self, views: Sequence[View]) -> list[Action]:

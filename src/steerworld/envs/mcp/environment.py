@@ -167,7 +167,8 @@ class McpEnv(Environment):
         found, reference = self._state(given), self._begin(session.task)
         answers = [(call, self._call(reference, call.text)) for call in entry.calls or ()]
         for call, answer in (pair for pair in answers if pair[0].name not in self.server.reads):
-            if answer.failed != (entry.refuse and call is answers[-1][0]) and not (entry.refuse and answer.failed):
+            must_fail = entry.refuse and call is answers[-1][0]
+            if (answer.failed and not entry.refuse) or (must_fail and not answer.failed):
                 verdict = f"{'refused' if answer.failed else 'accepted'} its reference's call of {call.name}"
                 raise Outage(
                     f"Task {entry.id!r:.60} cannot be scored, since the server {verdict}: {answer.observation:.200}"

@@ -14,7 +14,7 @@ from steerworld.core.types import Json, Spec, Task
 from steerworld.core.values import leaves
 from steerworld.data.tasks import TaskEntry, ToolCall
 from steerworld.toolspec.database import SINGLETONS
-from steerworld.toolspec.end_state import difference, end_of_reference
+from steerworld.toolspec.end_state import EndState, difference, end_of_reference
 from steerworld.toolspec.execute import Answer
 from steerworld.toolspec.model import SESSION
 from steerworld.toolspec.program import NOT_FOUND
@@ -226,18 +226,13 @@ class Generator:
         self._used.update([*((role, one.answer.tool) for one in requests), requests[-1].answer.rule])
         return Generated(entry, stated)
 
-    def _ends_alike(self, task: Task, some: Sequence[Request], others: Sequence[Request]) -> bool:
-        first, second = (
-            end_of_reference(self._judge, task, [(one.answer.tool, one.answer.args) for one in requests])
-            for requests in (some, others)
-        )
-        return not difference(first, second)
+    def _end(self, task: Task, requests: Sequence[Request]) -> EndState:
+        return end_of_reference(self._judge, task, [(one.answer.tool, one.answer.args) for one in requests])
 
     def _needs_every_write(self, task: Task, requests: Sequence[Request]) -> bool:
         """Return whether an agent that does nothing loses, and so does one that leaves any write out."""
         shorter = [
             [*requests[:at], *requests[at + 1 :]] for at, one in enumerate(requests) if not only_logs_in(one.answer)
         ]
-        return not any(
-            self._ends_alike(task, requests, some) for some in (shorter if len(requests) == 1 else [[], *shorter])
-        )
+        whole, others = self._end(task, requests), shorter if len(requests) == 1 else [[], *shorter]
+        return all(difference(whole, self._end(task, some)) for some in others)
