@@ -12,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import steerworld as sw
+from steerworld.toolspec.cel.runtime import TooSlow, time_limit
 from steerworld.toolspec.execute import Executor
+from steerworld.toolspec.expressions import evaluate
 from steerworld.toolspec.files import read_spec
 from steerworld.toolspec.infer import proposals, spec
 from steerworld.toolspec.infer.proposed import parts_of
@@ -186,7 +188,15 @@ def test_a_part_that_no_call_needs_is_left_out(infer):
 def test_a_slow_proposal_is_stopped(infer, monkeypatch):
     monkeypatch.setattr(proposals, "SPARE_SECONDS", 0.1)
     [note], _ = infer("result: {$each: range(100000), $give: 'size(range(50000).map(x, x + item))'}")
-    assert "takes too long" in note["reason"] and sys.getprofile() is None
+    assert "takes too long" in note["reason"]
+
+
+def test_a_time_limit_outlives_an_error_that_is_swallowed_and_ends_with_its_block():
+    with time_limit(-1):
+        for _ in range(2):
+            with pytest.raises(TooSlow, match="replay takes too long"):
+                evaluate("n + 1", {"n": 1})
+    assert evaluate("n + 1", {"n": 1}) == 2
 
 
 def test_the_failure_is_fed_back(infer, server):

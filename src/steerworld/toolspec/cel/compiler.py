@@ -19,6 +19,7 @@ from steerworld.toolspec.cel.runtime import (
     TooSlow,
     examine,
     finished,
+    require_time_left,
 )
 
 _LONGEST_NESTED_RUN = 3
@@ -189,6 +190,7 @@ def runner(expression: str, program: Program) -> Callable[[Scope], Json]:
     code, new_frame = program.code, program.frame.copy
 
     def run(scope: Scope) -> Json:
+        require_time_left()
         try:
             return code(scope, new_frame())
         except NO_VALUE:

@@ -1,6 +1,9 @@
 """What a running expression needs: its frame, its budget of steps, and the conversion of its result to JSON."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +23,7 @@ DECIMALS = 9
 MAX_STEPS = 5_000_000
 """The budget of one evaluation. A step is one operator in a macro, or one item that is built or examined."""
 CHARACTERS_PER_STEP = 8
+_DEADLINE = ContextVar[float | None]("deadline", default=None)
 
 
 class TooSlow(SteerworldError):
@@ -38,6 +42,24 @@ class TypeName:
 
     def __str__(self) -> str:
         return self.name
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Make every evaluation in the block raise `TooSlow` once the block has had that much processor time.
+
+    Each expression has a budget of its own, but a tree can run one for every item of a long list.
+    """
+    token = _DEADLINE.set(time.thread_time() + seconds)
+    try:
+        yield
+    finally:
+        _DEADLINE.reset(token)
+
+
+def require_time_left() -> None:
+    if (deadline := _DEADLINE.get()) is not None and time.thread_time() > deadline:
+        raise TooSlow("Its replay takes too long; simplify it.")
 
 
 def spend(frame: Frame, steps: int) -> None:

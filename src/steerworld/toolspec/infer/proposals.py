@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 
 from steerworld.core.errors import SteerworldError
 from steerworld.core.types import Json
-from steerworld.toolspec.cel.runtime import NO_VALUE
+from steerworld.toolspec.cel.runtime import NO_VALUE, time_limit
 from steerworld.toolspec.infer.calls import Call, Study, grouped
 from steerworld.toolspec.infer.lessons import evidence
 from steerworld.toolspec.infer.prompts import Attempt, Case, prompt_for
@@ -22,7 +22,6 @@ from steerworld.toolspec.infer.trials import (
     outcomes_of,
     require_general,
     require_no_harm,
-    time_limit,
     unshown,
 )
 from steerworld.toolspec.model import STATE, ToolEntry, ToolSpec

@@ -1,27 +1,18 @@
 """Replays a spec that holds a proposed rule, and judges it against the spec without that rule."""
 
-import inspect
-import sys
-import time
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Mapping
 from enum import IntEnum
-from itertools import count
-from types import FrameType
 from typing import NamedTuple
 
 from steerworld.core.errors import SteerworldError
 from steerworld.core.values import ABSENT
 from steerworld.toolspec.execute import Answer, Executor
-from steerworld.toolspec.expressions import TooSlow
 from steerworld.toolspec.infer.calls import Call, Study
 from steerworld.toolspec.infer.replay import replay
 from steerworld.toolspec.matching import compare
 from steerworld.toolspec.model import ToolSpec
 from steerworld.toolspec.toolbox import Toolbox
 from steerworld.toolspec.unknown import has_unknown
-
-_CALLS_BETWEEN_LOOKS = 1000
 
 
 class Grade(IntEnum):
@@ -58,27 +49,6 @@ class Refused(SteerworldError):
 
 def counted(calls: Collection[Call]) -> str:
     return f"{len(calls)} call{'s' * (len(calls) != 1)}"
-
-
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Raise `TooSlow` in the block once it has had that much processor time.
-
-    Each expression has a budget of its own, but a tree can run one for every item of a long list.
-    """
-    deadline, calls, previous = time.thread_time() + seconds, count(), sys.getprofile()
-
-    def look(frame: FrameType, event: str, _: object) -> None:
-        # An exception would be lost in a generator that is being closed.
-        is_plain_call = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
-        if is_plain_call and not next(calls) % _CALLS_BETWEEN_LOOKS and time.thread_time() > deadline:
-            raise TooSlow("Its replay takes too long; simplify it.")
-
-    sys.setprofile(look)
-    try:
-        yield
-    finally:
-        sys.setprofile(previous if callable(previous) else None)
 
 
 def outcomes_of(spec: ToolSpec, study: Study, tool: str | None = None) -> dict[Call, Outcome]:
