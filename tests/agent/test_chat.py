@@ -138,3 +138,11 @@ def test_thinking_is_cloned_stored_and_kept_from_the_environment(tiny, tmp_path)
     sw.collect(Doors(1), tmp_path / "a.jsonl", sw.CollectSettings(episodes=1), agent=sw.load_agent(tmp_path / "agent"))
     [played] = sw.read_episodes(tmp_path / "a.jsonl")
     assert played.outcome == "success" and {step.action.thinking for step in played.steps} == {"It is red."}
+
+
+def test_an_agent_can_be_asked_to_reason_and_shown_only_its_last_steps(inner):
+    view = view_of([sw.Action(text=text) for text in COMMANDS])
+    plain, short = (inner.decode(script(inner, **how).prompt(view)) for how in ({}, {"history": 1, "reasoning": True}))
+    assert all(text in plain for text in COMMANDS) and "reason for a sentence" not in plain
+    assert [text in short for text in COMMANDS] == [False, False, True]
+    assert "reason for a sentence" in short and "Tidy up." in short and "You see 2." in short

@@ -8,13 +8,14 @@ import steerworld as sw
 from steerworld.agent.critic import Critic
 from steerworld.agent.policy import Policy
 from steerworld.agent.prompts import PolicyConfig
-from steerworld.rl.branching import play_trees
-from steerworld.rl.losses import PolicyLoss, critic_backward, policy_backward
+from steerworld.rl.branching import PlayedTree, play_trees
+from steerworld.rl.losses import PolicyLoss, advice_apart, critic_backward, policy_backward
 from steerworld.rl.ppo import Ppo, policy_loss
 from steerworld.rl.trees import Response
+from steerworld.training.optimiser import Optimiser
 
 from corridor import Cloning, Corridor, logged, success
-from helpers import Kitchen, TextWorld, backbones, truthful
+from helpers import KITCHEN_WIN, Kitchen, Script, TextWorld, backbones, run, truthful
 
 BRIEF = sw.PpoSettings(iterations=2, tasks=8)
 
@@ -68,6 +69,53 @@ def test_the_critics_loss_worked_by_hand(model):
         total += (node.value - node.target) ** 2 + 2 * sum((e - sum(errors) / len(errors)) ** 2 for e in errors)
     assert any(len(node.successors) > 1 for node in states)
     assert critic_backward(critic, [tree.states for tree in trees], 2.0) == pytest.approx(total / len(states), rel=1e-4)
+
+
+@backbones("compact")
+def test_the_critics_loss_is_the_same_in_sum_with_its_anchors_apart(model):
+    _, critic, [tree, _] = grown(model)
+    tree.root.anchor = tree.states[0].anchor = (0.3, 0.25)
+    joined = critic_backward(critic, [tree.states], 1.0) * len(tree.states)
+    _, apart = advice_apart(tree)
+    assert len(apart) > len(tree.states)
+    assert critic_backward(critic, [apart], 1.0) * len(apart) == pytest.approx(joined, rel=1e-4)
+
+
+@backbones("compact")
+def test_a_refused_step_is_never_pushed_up(model):
+    policy, env = Policy(model, PolicyConfig(context=512, max_tokens=3)), Kitchen()
+    [won] = run(env, Script("open shelf 1", *(action for action, _ in KITCHEN_WIN)), ["kitchen"])
+
+    def advantages(penalty):
+        trainer = Ppo(env, policy, Critic.new(policy), ["kitchen"], replace(BRIEF, refusal_penalty=penalty))
+        return [node.advantage for node in trainer._grow([PlayedTree(won, [], [])])[0].paths[0][1:]]
+
+    first, *rest = advantages(0)
+    assert advantages(0.5) == [min(first, 0) - 0.5, *rest]
+
+
+@backbones("compact")
+def test_a_restarted_optimiser_steps_as_a_new_one_does(model):
+    def step(model, optimiser, seed):
+        for weight in model.backbone.parameters():
+            weight.grad = torch.randn(weight.shape, generator=torch.Generator().manual_seed(seed))
+        optimiser.step()
+        return torch.cat([weight.detach().flatten() for weight in model.backbone.parameters()])
+
+    step(model, used := Optimiser(model.backbone, 1e-2), 0)
+    twin = model.copy()
+    used.restart()
+    assert torch.equal(step(model, used, 1), step(twin, Optimiser(twin.backbone, 1e-2), 1))
+
+
+def test_the_optimisers_restart_once_the_warm_up_ends(start, tmp_path):
+    def losses(restart):
+        settings = replace(BRIEF, iterations=3, warm_up=1, minibatch=999, restart_optimisers=restart)
+        sw.train_agent(Cloning(), tmp_path, settings, init=start, overwrite=True)
+        return [row["critic_loss"] for row in logged(tmp_path)]
+
+    # An iteration's one loss is taken before its step, so the restart shows in the last.
+    assert [a == b for a, b in zip(losses(False), losses(True), strict=True)] == [True, True, False]
 
 
 @pytest.mark.parametrize("branches, tasks", [(0, 48), pytest.param(3, 16, marks=pytest.mark.full)])

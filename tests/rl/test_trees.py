@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import steerworld as sw
 from steerworld.rl.gate import Evidence, Gate, Pair, bin_of, margin_cuts, score_pair
-from steerworld.rl.losses import minibatches, sibling_loss
+from steerworld.rl.losses import advice_apart, minibatches, real_and_advised, sibling_loss
 from steerworld.rl.trees import Tree, whiten
 from steerworld.rl.wm_ppo import advice
 
@@ -62,10 +62,30 @@ def test_the_sibling_loss_fits_differences_and_ignores_a_shared_error():
     )
 
 
+def test_the_sibling_loss_can_count_the_children_that_end_the_episode():
+    """The first family's errors are 0.6 and 0.3, and its ending's is 0. Their mean is 0.3."""
+    values, targets, families = torch.tensor([0.9, 0.5, 0.4]), torch.tensor([0.3, 0.2, 0.0]), torch.tensor([0, 0, 1])
+    losses = sibling_loss(values, targets, families, torch.tensor([1.0, 0.0]))
+    assert losses[:2].sum().item() == pytest.approx(0.3**2 + 0 + 0.3**2) and losses[2].item() == pytest.approx(0)
+
+
+def test_advice_can_stand_in_rows_of_its_own():
+    tree = Tree([episode("ab", 1)])
+    rows = advice([(sw.Action(text=text), value) for text, value in zip("axy", (1, 0, 0), strict=True)], 1.0)
+    tree.root.advice, tree.root.anchor = list(rows), (0.7, 0.5)
+    for_policy, for_critic = advice_apart(tree)
+    assert [[row.action.text for row in real_and_advised(node)] for node in for_policy] == [*map(list, "baaxy")]
+    assert [row for node in for_policy for row in node.advice] == rows
+    assert [(len(node.returns), node.anchor) for node in for_critic] == [(1, (0, 0)), (1, (0, 0)), (0, (0.7, 0.5))]
+
+
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=6), st.integers(1, 20), st.booleans())
 def test_an_epoch_has_each_state_once(lengths, size, mix):
     trees = [Tree([episode("a" * length, 0), episode("b" * length, 0)]) for length in lengths]
-    batches = [[n for tree in batch for n in tree] for batch in minibatches(trees, size, random.Random(0), mix=mix)]
+    batches = [
+        [n for tree in batch for n in tree]
+        for batch in minibatches([t.states for t in trees], size, random.Random(0), mix=mix)
+    ]
     assert sorted(id(n) for batch in batches for n in batch) == sorted(id(n) for tree in trees for n in tree.states)
     assert max(map(len, batches)) - min(map(len, batches)) <= 1 and max(map(len, batches)) <= 1.5 * size
 
@@ -110,3 +130,9 @@ def test_advice_worked_by_hand():
         (action, pytest.approx(advantage), False) for action, advantage in [(a, -0.2), (b, 0.6), (a, -0.2), (c, -0.2)]
     ]
     assert advice([(a, 0.2), (b, 0.9)], 0) == advice([(a, 0.5), (b, 0.5)], 1) == []
+
+
+def test_values_within_the_tie_are_all_best():
+    scored = [(sw.Action(text=text), value) for text, value in zip("abcd", (0.5, 0.48, 0.3, 0.1), strict=True)]
+    assert [row.advantage for row in advice(scored, 1.0, tie=0.05)] == [0.5, 0.5, -0.5, -0.5]
+    assert advice(scored[:2], 1.0, tie=0.05) == []

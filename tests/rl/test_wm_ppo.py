@@ -12,6 +12,7 @@ from steerworld.models.hub.adapters import Base
 from steerworld.rl import online_world, wm_ppo
 from steerworld.rl.gate import Evidence
 from steerworld.rl.lookahead import Decision, look_ahead
+from steerworld.rl.waste import refusal_texts
 from steerworld.world.model import Forecast, WorldModel
 
 from corridor import MOVES, SECRET, Cloning, Corridor, logged, success
@@ -148,6 +149,17 @@ def test_the_gate_opens_on_the_last_iterations_pairs_and_reward_rises(start, tmp
     assert summary["open_iterations"] >= 9 and lines[-1]["advice_rows"] > 0 and success(tmp_path) > 0.8
 
 
+def test_advice_adds_optimiser_steps_only_when_asked(start, tmp_path):
+    def last(**changes):
+        sw.train_agent(
+            Cloning(), tmp_path, replace(BRIEF, iterations=2, minibatch=1, **changes), init=start, overwrite=True
+        )
+        return logged(tmp_path)[-1]
+
+    joined, apart = last(), last(advice_steps=True)
+    assert apart["updates"] - joined["updates"] == apart["advice_rows"] == joined["advice_rows"] > 0
+
+
 def test_a_frozen_world_stays_as_the_warm_up_left_it(start, tmp_path):
     with pytest.warns(UserWarning, match="within warm_up"):
         sw.train_agent(Cloning(), tmp_path / "warm", replace(BRIEF, iterations=1), init=start)
@@ -161,7 +173,8 @@ def test_the_papers_recipe_trains_three_adapters_over_one_base_and_exports_the_p
     tiny, tmp_path, monkeypatch, objective
 ):
     recipe = tomllib.loads((Path(__file__).parents[2] / "recipes" / "wm-ppo-paper.toml").read_text())
-    agent = updated(sw.AgentSettings(restrict_actions=True), recipe.pop("agent"))
+    # A random model that reasons never acts, so this one is held to the valid actions.
+    agent = updated(sw.AgentSettings(restrict_actions=True), recipe.pop("agent") | {"reasoning": False})
     small = {
         "iterations": 2,
         "warm_up": 1,
@@ -216,12 +229,13 @@ class ByLength:
         return [len(self.tokenizer.decode(p[len(p) - p[::-1].index(end) :])) / 100 for tree in trees for p in tree]
 
 
-def valued(start, answers, steps=(), max_steps=9, **settings):
+def valued(start, answers, steps=(), max_steps=9, refusals=(), **settings):
     policy, task = sw.load_agent(start, sw.AgentSettings(max_tokens=64)), Kitchen().task("kitchen")
     history = tuple(sw.Step(action=sw.Action(text=action), observation=seen) for action, seen in steps)
     view = sw.View(spec=task.spec.for_agent(), opening=task.opening, steps=history)
     decision = Decision(view, [sw.Action(text=text) for text in answers], task.domain)
-    look_ahead(policy, ByLength(policy), Canned(answers), [[decision]], sw.LookaheadSettings(**settings), max_steps)
+    how = sw.LookaheadSettings(**settings)
+    look_ahead(policy, ByLength(policy), Canned(answers), [[decision]], how, max_steps, refusals)
     return [decision.value(action) for action in decision.responses], decision.margin
 
 
@@ -236,6 +250,19 @@ def test_an_ending_is_worth_one_or_zero_whether_announced_or_predicted(start):
     assert valued(start, answers, won=["won"], lost=["died"], endings=False)[0] == [1, 0, 0.05, 0.03, 0.03]
     assert valued(start, answers) == ([0.08, 0.09, 1, 0, 0.03], 0.91)
     assert valued(start, answers, max_steps=1)[0] == [0, 0, 1, 0, 0]
+
+
+def test_a_predicted_refusal_is_worth_less_and_refusals_alone_give_no_advice(start):
+    answers, how = {"a": ("No way.", 1), "b": ("Error: no", 1), "c": ("On.", 1)}, {"refusals": {"No way."}}
+    assert valued(start, answers, refusal_penalty=0, **how)[0] == [0.07, 0.09, 0.03]
+    assert valued(start, answers, refusal_penalty=0.5, **how)[0] == pytest.approx([-0.43, -0.41, 0.03])
+    del answers["c"]
+    assert valued(start, answers, refusal_penalty=0.5, **how) == ([None, None], None)
+
+
+def test_refusals_are_known_from_real_play():
+    played = run(Kitchen(), Script("open shelf 1", *(action for action, _ in KITCHEN_WIN)), ["kitchen"])
+    assert refusal_texts(played) == {"Nothing happens."}
 
 
 def test_an_uncertain_prediction_is_averaged_over_samples(start):

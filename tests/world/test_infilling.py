@@ -121,3 +121,15 @@ def test_holes_find_their_own_lengths(family, tiny, tmp_path):
 def test_a_bad_query_is_refused(model, pins, cause):
     with pytest.raises(sw.SteerworldError, match=cause):
         WorldModel(model, world_config()).predict([replace(LOOK, **pins)])
+
+
+@pytest.mark.parametrize("objective", ["diffusion", "autoregressive"])
+def test_a_hole_is_revised_to_agree_with_the_span_after_it(tmp_path, objective):
+    """The world hardly ever trains on a template, so it cannot have learned to read one."""
+    task, days = sw.Task(id="post", spec=sw.Spec()), {"1": 5, "3": 2, "4": 9}
+    steps = [sw.Step(action=sw.Action(text="send"), observation=f"By route {how} in {n} days") for how, n in days.items()]
+    settings = sw.WorldSettings(objective=objective, steps=150, batch_tokens=200, compact=TINY, template_rate=1e-9)
+    sw.train_world([sw.Episode(task=task, steps=(step,), outcome="failure") for step in steps], tmp_path, settings)
+    queries = [replace(LOOK, action="send", template=(None, f" in {n} days")) for n in days.values()]
+    answers = sw.load_world(tmp_path, sw.DecodeSettings(method="causal")).predict(queries)
+    assert [answer.text for answer in answers] == [step.observation for step in steps]

@@ -32,11 +32,16 @@ class AgentSettings:
     thinking: bool | None = None
     list_actions: bool | None = None
     restrict_actions: bool | None = None
+    history: int | None = None
+    """How many earlier steps the agent sees. By default, as many as fit."""
+    reasoning: bool | None = None
+    """Ask a chat model for a sentence or two of reasoning before each action."""
     endpoint: EndpointSettings = field(default_factory=EndpointSettings)
 
     def __post_init__(self) -> None:
         check_types(self)
         require_range(self, 1, "context", "max_tokens")
+        require_range(self, 0, "history")
 
 
 def overridden(config: PolicyConfig, settings: AgentSettings) -> PolicyConfig:

@@ -30,7 +30,7 @@ class Policy(Actor):
 
     def __init__(self, model: Model, config: PolicyConfig, temperature: float = 0.0) -> None:
         require(
-            not (config.thinking and config.restrict_actions),
+            not ((config.thinking or config.reasoning) and config.restrict_actions),
             "An agent that is restricted to the valid actions has no room to think; turn one of the two off.",
         )
         self.model, self.config, self.temperature = model, config, temperature

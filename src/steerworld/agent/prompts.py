@@ -16,6 +16,10 @@ from steerworld.models.tokenizer import Tokenizer
 from steerworld.models.windows import Exchange, Tokens, Window, pack, windows
 
 _ROLE = "You are an agent in an environment. Reply with your next action and nothing else."
+_REASONING_ROLE = (
+    "You are an agent in an environment. In each reply, reason for a sentence or two between <think> and </think>, "
+    "and then give your next action and nothing else."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,8 @@ class PolicyConfig:
     list_actions: bool = False
     restrict_actions: bool = False
     show_tools: bool = True
+    history: int | None = None
+    reasoning: bool = False
     commands: tuple[str, ...] = ()
     """The command forms of the tasks that it was trained on, if their domain has dialects."""
 
@@ -43,16 +49,19 @@ def reply_of(spec: Spec, text: str, thinking: str = "") -> Message:
     return Message("assistant", with_thinking(thinking, before_call(text) if call else text), call)
 
 
-def agent_dialogue(view: View, reply: Callable[[Action], Message], *, list_actions: bool) -> Dialogue:
+def agent_dialogue(
+    view: View, reply: Callable[[Action], Message], *, list_actions: bool, reasoning: bool = False
+) -> Dialogue:
     """Return the view as a chat, with a round for each step and one more for the next action."""
     spec = view.spec
     commands = "\n".join(tool.description or tool.name for tool in spec.tools if tool.parameters is None)
     observations = ["", *(step.observation for step in view.steps)]
     replies = [*(reply(step.action) for step in view.steps), None]
     offered = [*(step.actions for step in view.steps), view.actions]
-    action_lists = ["\n".join(["Valid actions:", *actions]) if list_actions and actions else "" for actions in offered]
+    action_lists = ["\n".join(["Valid actions:", *some]) if list_actions and some else "" for some in offered]
+    role = _REASONING_ROLE if reasoning else _ROLE
     return Dialogue(
-        system=joined(_ROLE, "\n".join(spec.rules), commands and f"Commands:\n{commands}"),
+        system=joined(role, "\n".join(spec.rules), commands and f"Commands:\n{commands}"),
         preface=joined("" if spec.task in view.opening else spec.task, view.opening),
         rounds=[Round(*parts) for parts in zip(observations, replies, action_lists, strict=True)],
         tools=functions(spec.tools),
@@ -94,6 +103,7 @@ class MarkedFormat(PromptFormat):
 
     def __init__(self, tokenizer: Tokenizer, config: PolicyConfig) -> None:
         require(not config.thinking, "Only a chat model can think; give one, or leave thinking off.")
+        require(not config.reasoning, "Only a chat model can be asked to reason; give one, or leave reasoning off.")
         super().__init__(config)
         self._tokenizer = tokenizer
         self._latest: WeakKeyDictionary[EpisodeKey, tuple[Spec, str, tuple[Step, ...], Tokens]] = WeakKeyDictionary()
@@ -114,7 +124,10 @@ class MarkedFormat(PromptFormat):
         prompts = [(markers["action"],), *((*encode(step.observation), markers["action"]) for step in steps)]
         prompts[-1] += action_list
         exchanges = [Exchange(*pair) for pair in zip(prompts, answers, strict=False)]
-        return list(windows(header, exchanges, context=self._config.context, reserve=self._config.max_tokens))
+        config = self._config
+        return list(
+            windows(header, exchanges, context=config.context, reserve=config.max_tokens, history=config.history)
+        )
 
     def _prompt(self, view: View, answers: list[Tokens], actions: Sequence[str] | None) -> Tokens:
         encode, markers = self._tokenizer.encode, self._tokenizer.markers
@@ -125,7 +138,7 @@ class MarkedFormat(PromptFormat):
     def prompt(self, view: View) -> Tokens:
         """Extend the episode's last prompt by its new steps, or render it afresh if the whole no longer fits."""
         config, encode, marker = self._config, self._tokenizer.encode, self._tokenizer.markers["action"]
-        if config.list_actions:
+        if config.list_actions or config.history is not None:
             return self._prompt(view, self._answers(view), view.actions)
         spec, opening, steps, tokens = self._latest.get(view.key) or (None, "", (), ())
         if (spec, opening, steps) != (view.spec, view.opening, view.steps[: len(steps)]):
@@ -154,7 +167,9 @@ class ChatFormat(PromptFormat):
 
     def _reply(self, spec: Spec, action: Action) -> Message:
         if not action.tokens:
-            return reply_of(spec, action.text, action.thinking if self._config.thinking else "")
+            return reply_of(
+                spec, action.text, action.thinking if self._config.thinking or self._config.reasoning else ""
+            )
         # Keep the text verbatim, so that the next prompt extends this one wherever the template allows.
         written = self._tokenizer.written(action.tokens)
         thinking, text = split_thinking(written)
@@ -171,7 +186,12 @@ class ChatFormat(PromptFormat):
 
     def _transcript(self, view: View) -> Transcript:
         config = self._config
-        dialogue = agent_dialogue(view, lambda action: self._reply(view.spec, action), list_actions=config.list_actions)
+        dialogue = agent_dialogue(
+            view,
+            lambda action: self._reply(view.spec, action),
+            list_actions=config.list_actions,
+            reasoning=config.reasoning,
+        )
         return Transcript(
             self._tokenizer,
             dialogue,
@@ -179,6 +199,7 @@ class ChatFormat(PromptFormat):
             thinking=config.thinking,
             context=config.context,
             reserve=config.max_tokens,
+            history=config.history,
         )
 
     def prompt(self, view: View) -> Tokens:

@@ -81,10 +81,16 @@ class RemoteAgent(Actor):
 
     def _request(self, view: View) -> Request:
         config = self._config
-        dialogue = agent_dialogue(view, lambda one: reply_of(view.spec, one.text), list_actions=config.list_actions)
+        dialogue = agent_dialogue(
+            view,
+            lambda one: reply_of(view.spec, one.text),
+            list_actions=config.list_actions,
+            reasoning=config.reasoning,
+        )
         return Request(
             dialogue=_by_reply(dialogue, view.steps),
             context=config.context,
+            history=config.history,
             max_tokens=config.max_tokens,
             temperature=self._temperature,
             seed=view.seed,

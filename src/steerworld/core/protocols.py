@@ -30,6 +30,8 @@ class WorldTraits:
 
     takes_prefix: bool = False
     """Whether it begins its answer with the query's prefix."""
+    template_room: int = 0
+    """The bytes of pinned text that it is sure to take, or 0 if it was not trained to read templates."""
     tool_spec: str = ""
     """The path of the spec file that it was trained with."""
     toolbox: Any = None

@@ -1,7 +1,7 @@
 """Rules for choosing among a policy's candidate actions. Some of them try each candidate in the environment."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from steerworld.agent.critic import Critic
@@ -10,7 +10,7 @@ from steerworld.agent.rollout import RunningEpisode, advance
 from steerworld.core.protocols import Environment
 from steerworld.core.types import Action
 from steerworld.rl.branching import EpisodeForker
-from steerworld.rl.lookahead import Decision, LookaheadSettings, Successor, look_ahead, value_transitions
+from steerworld.rl.lookahead import Decision, LookaheadSettings, Successor, look_ahead, penalise, value_transitions
 from steerworld.world.model import WorldModel
 
 
@@ -41,6 +41,7 @@ class ActionSelector:
     lookahead: LookaheadSettings
     max_steps: int
     tried_steps: int = 0
+    refusals: Collection[str] = ()
 
     def decisions(self, runs: Sequence[RunningEpisode], count: int | None = None) -> list[Decision]:
         """Sample the candidate actions at each episode's current state."""
@@ -50,7 +51,7 @@ class ActionSelector:
 
     def predict(self, episodes: Sequence[Sequence[Decision]]) -> None:
         """Value each decision's transitions with the world model and the critic."""
-        look_ahead(self.policy, self.critic, self.world, episodes, self.lookahead, self.max_steps)
+        look_ahead(self.policy, self.critic, self.world, episodes, self.lookahead, self.max_steps, self.refusals)
 
     def step_copies(self, runs: Sequence[RunningEpisode], decisions: Sequence[Decision], *, value: bool) -> None:
         """Give each transition its true successor, by stepping a copy of the episode.
@@ -61,7 +62,7 @@ class ActionSelector:
         copies = self.forker.resume([self.forker.mark(run) for run, _ in wanted])
         trials = {copy: one for copy, (_, one) in zip(copies, wanted, strict=True) if copy}
         for _, one in wanted:
-            one.successors, one.value = [], None
+            one.successors, one.value, one.penalty = [], None, 0.0
         advance(self.env, lambda live: [trials[copy].action for copy in live], list(trials), self.max_steps)
         self.forker.drop(list(trials))
         for copy, one in trials.items():
@@ -69,6 +70,7 @@ class ActionSelector:
                 self.tried_steps += 1
                 one.successors = [Successor(copy.steps[-1].observation, copy.outcome)]
         if value:
+            penalise(decisions, self.lookahead.refusal_penalty, self.refusals)
             trees = [list(decision.transitions.values()) for decision in decisions]
             value_transitions(self.policy, self.critic, trees, self.max_steps)
 

@@ -1,7 +1,7 @@
 """One-step lookahead: the critic values the successor that a world model predicts for each action."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from steerworld.agent.critic import Critic
 from steerworld.agent.policy import Policy
 from steerworld.checks.judge import judge
 from steerworld.checks.ledgers import seen_ledger
+from steerworld.core.error_text import looks_like_error
 from steerworld.core.errors import require
 from steerworld.core.seeds import derive_seed
 from steerworld.core.serialisation import check_types, require_range
@@ -35,11 +36,16 @@ class LookaheadSettings:
     """The probability at or above which a greedy prediction counts as certain."""
     checks: bool = False
     """Discard predictions that fail the checks against what the agent has seen."""
+    refusal_penalty: float = 0.0
+    """An action that is predicted to be refused is worth this much less. If all of a state's are, none is valued."""
+    tie: float = 0.0
+    """An action whose value is within this of the highest counts as best too."""
 
     def __post_init__(self) -> None:
         check_types(self)
         require_range(self, 0, "samples", most=256)
         require_range(self, 0, "certain", most=1)
+        require_range(self, 0, "refusal_penalty", "tie")
         require(all(map(str.strip, self.won + self.lost)), "A blank phrase is in every observation; remove it.")
 
 
@@ -64,6 +70,8 @@ class Transition:
     """The successors that its value is averaged over."""
     value: float | None = None
     """The mean value of its successors, or None if every prediction was discarded."""
+    penalty: float = 0.0
+    """What is taken from its value where actions are compared."""
 
 
 @dataclass(eq=False)
@@ -85,7 +93,8 @@ class Decision:
             self.transitions.setdefault(action.text, Transition(self.view, action, self.domain))
 
     def value(self, action: Action) -> float | None:
-        return self.transitions[action.text].value if action.text in self.transitions else None
+        one = self.transitions.get(action.text)
+        return None if one is None or one.value is None else one.value - one.penalty
 
     @property
     def valued(self) -> list[tuple[Action, float]]:
@@ -157,6 +166,24 @@ def predict_successors(world: WorldModel, transitions: Sequence[Transition], set
             one.greedy, one.successors = _successor(best, settings), [_successor(f, settings) for f in forecasts]
 
 
+def penalise(decisions: Sequence[Decision], penalty: float, refusals: Collection[str]) -> None:
+    """Set the penalty of each transition whose successors are among `refusals`, or read as errors.
+
+    Where every action is refused, the values could only rank one mistake above another, so the successors are dropped.
+    """
+
+    def is_refusal(one: Successor) -> bool:
+        return one.ending != "success" and (one.observation in refusals or looks_like_error(one.observation))
+
+    for decision in decisions if penalty else ():
+        transitions = [one for one in decision.transitions.values() if one.successors]
+        for one in transitions:
+            one.penalty = penalty * statistics.fmean(map(is_refusal, one.successors))
+        if all(one.penalty == penalty for one in transitions):
+            for one in transitions:
+                one.successors = []
+
+
 def look_ahead(
     policy: Policy,
     critic: Critic,
@@ -164,8 +191,10 @@ def look_ahead(
     episodes: Sequence[Sequence[Decision]],
     settings: LookaheadSettings,
     max_steps: int,
+    refusals: Collection[str] = (),
 ) -> None:
-    """Predict and value every transition of each episode's decisions."""
+    """Predict and value every transition of each episode's decisions. `refusals` are as `penalise` takes them."""
     trees = [[one for decision in reversed(some) for one in decision.transitions.values()] for some in episodes]
     predict_successors(world, [one for tree in trees for one in tree], settings)
+    penalise([decision for some in episodes for decision in some], settings.refusal_penalty, refusals)
     value_transitions(policy, critic, trees, max_steps)

@@ -36,15 +36,28 @@ class PolicyLoss(NamedTuple):
         return (self.negative_weight if scaled else 1) / (len(row.action.tokens) if self.by_action else 1)
 
 
-def minibatches(trees: Sequence[Tree], size: int, rng: Random, *, mix: bool) -> Iterator[Minibatch]:
-    """Split the states into even minibatches of about `size`. Without `mix`, a tree's states stay together."""
-    states = [(t, s) for t in rng.sample(range(len(trees)), len(trees)) for s in range(len(trees[t].states))]
+def minibatches(trees: Sequence[Sequence[Node]], size: int, rng: Random, *, mix: bool) -> Iterator[Minibatch]:
+    """Split the trees' states into even minibatches of about `size`. Without `mix`, a tree's states stay together."""
+    states = [(t, s) for t in rng.sample(range(len(trees)), len(trees)) for s in range(len(trees[t]))]
     if mix:
         rng.shuffle(states)
     count = max(1, round(len(states) / size))
     for number in range(count):
         chosen = sorted(states[number * len(states) // count : (number + 1) * len(states) // count])
-        yield [[trees[t].states[s] for _, s in some] for t, some in groupby(chosen, key=lambda state: state[0])]
+        yield [[trees[t][s] for _, s in some] for t, some in groupby(chosen, key=lambda state: state[0])]
+
+
+def advice_apart(tree: Tree) -> tuple[list[Node], list[Node]]:
+    """Return a tree's states for the policy and for the critic, with all advice moved to states of its own.
+
+    Each row of policy advice, and each anchor, becomes a copy of its state that has no edges and no returns.
+    """
+    policy, critic = list[Node](), list[Node]()
+    for node in tree.states:
+        policy += [node, *(Node(node.view, prompt=node.prompt, advice=[row]) for row in node.advice)]
+        critic += [node, *([Node(node.view, prompt=node.prompt, anchor=node.anchor)] if node.anchor[1] else [])]
+        node.advice, node.anchor = [], (0.0, 0.0)
+    return policy, critic
 
 
 def _local_share(trees: Sequence[Sequence[T]]) -> list[list[T]]:
@@ -89,38 +102,62 @@ def policy_backward(
     return distributed.total(total)
 
 
-def sibling_loss(values: Tensor, targets: Tensor, families: Tensor) -> Tensor:
-    """Return the squared errors after centring values and targets on their family's mean. All tensors are [nodes]."""
-    errors = values - targets
-    sizes = families.bincount()
-    return (errors - (errors.new_zeros(len(sizes)).index_add(0, families, errors) / sizes.clamp(min=1))[families]) ** 2
+def sibling_loss(values: Tensor, targets: Tensor, families: Tensor, endings: Tensor | None = None) -> Tensor:
+    """Return the squared errors after centring values and targets on their family's mean. These tensors are [nodes].
+
+    `endings` [families] counts the siblings that end the episode, whose value is their return. Their terms are shared
+    among the rest of their family.
+    """
+    errors, sizes = values - targets, families.bincount().clamp(min=1)
+    if endings is None:
+        return (errors - (errors.new_zeros(len(sizes)).index_add(0, families, errors) / sizes)[families]) ** 2
+    means = errors.new_zeros(len(sizes)).index_add(0, families, errors) / (sizes + endings)
+    return (errors - means[families]) ** 2 + (endings * means**2 / sizes)[families]
 
 
-def _families(node: Node) -> list[list[Node]]:
+class _Family(NamedTuple):
+    """Nodes whose values are fitted together, and how many siblings they have that end the episode."""
+
+    nodes: list[Node]
+    endings: int = 0
+
+
+def _families(node: Node) -> list[_Family]:
     """Return the groups of nodes whose values are fitted with this state.
 
-    They are its successors, since siblings must share a forward pass, and itself if it is a root, since no parent
-    covers it.
+    They are its successors, since siblings must share a forward pass, and itself if no parent covers it.
     """
-    return [family for family in (node.successors, [] if node.view.steps else [node]) if family]
+    children = _Family(node.successors, len(node.children) - len(node.successors))
+    is_covered = node.view.steps and node.returns
+    return [family for family in (children, _Family([] if is_covered else [node])) if family.nodes]
 
 
-def critic_backward(critic: Critic, minibatch: Minibatch, sibling_weight: float) -> float:
-    """Accumulate the gradient of the value, sibling and anchor losses, a mean over the nodes, and return that loss."""
+def trains_critic(minibatch: Minibatch) -> bool:
+    """Return whether any value is fitted with these states. An episode's last is fitted with its parent."""
+    return any(_families(node) for tree in minibatch for node in tree)
 
-    def add(packing: Packing, family: list[Node]) -> None:
-        for node in family:
+
+def critic_backward(critic: Critic, minibatch: Minibatch, sibling_weight: float, *, endings: bool = False) -> float:
+    """Accumulate the gradient of the value, sibling and anchor losses, a mean over the nodes, and return that loss.
+
+    With `endings`, the sibling loss includes the children that end the episode.
+    """
+
+    def add(packing: Packing, family: _Family) -> None:
+        for node in family.nodes:
             packing.want(node.prompt)
 
     trees = [[family for node in tree for family in _families(node)] for tree in minibatch]
-    count, total = sum(len(family) for tree in trees for family in tree), 0.0
+    count, total = sum(len(family.nodes) for tree in trees for family in tree), 0.0
     for families, packing in passes(_local_share(trees), add):
-        nodes, values = [node for family in families for node in family], packing.run(critic)
-        targets = values.new_tensor([node.target for node in nodes])
-        numbers = torch.tensor([n for n, family in enumerate(families) for _ in family], device=values.device)
+        nodes, values = [node for family in families for node in family.nodes], packing.run(critic)
+        is_played = values.new_tensor([bool(node.returns) for node in nodes])
+        targets = values.new_tensor([node.target if node.returns else 0.0 for node in nodes])
+        ended = values.new_tensor([family.endings for family in families]) if endings else None
+        numbers = torch.tensor([n for n, family in enumerate(families) for _ in family.nodes], device=values.device)
         anchors, weights = values.new_tensor([node.anchor for node in nodes]).unbind(1)
-        terms = (values - targets) ** 2 + sibling_weight * sibling_loss(values, targets, numbers)
-        loss = (terms + weights * (values - anchors) ** 2).sum() / count
+        terms = (values - targets) ** 2 + sibling_weight * sibling_loss(values, targets, numbers, ended)
+        loss = (is_played * terms + weights * (values - anchors) ** 2).sum() / count
         loss.backward()
         total += loss.item()
     return distributed.total(total)

@@ -138,7 +138,9 @@ class OnlineWorld:
             self.world = WorldModel(self._model, replace(config, max_tokens=self._world_settings.max_tokens))
         elif endings and not self.world.config.endings:
             self.world = WorldModel(self._model, replace(self.world.config, endings=True))
-        packs = self.world.config.objective == "autoregressive" and not self.world.config.relabel_rate
+        packs = self.world.config.objective == "autoregressive" and not (
+            self.world.config.relabel_rate or self.world.config.template_rate
+        )
         losses = []
         for loss in (self._backward_packed if packs else self._backward_unpacked)(self.world, trajectories, rng):
             self._optimiser.step()

@@ -4,13 +4,14 @@ A step is one whole action: it has one value and one advantage, and observations
 
 Departures from the WM-PPO paper's baseline (arXiv 2611.12200), which `recipes/wm-ppo-paper.toml` undoes:
 - A minibatch holds contiguous parts of a tree, so that their prefixes are computed once.
-- The learning rates fall to zero over the second half.
+- The learning rates fall to zero over the second half, and the optimisers do not restart after the warm-up.
+- The sibling loss leaves out the children that end the episode.
 """
 
 import statistics
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -29,9 +30,18 @@ from steerworld.core.types import Episode, Json
 from steerworld.models.uses import LoraSettings
 from steerworld.rl.branching import Branch, PlayedTree, play_trees
 from steerworld.rl.curriculum import Curriculum
-from steerworld.rl.losses import PolicyLoss, critic_backward, minibatches, policy_backward
+from steerworld.rl.losses import (
+    Minibatch,
+    PolicyLoss,
+    advice_apart,
+    critic_backward,
+    minibatches,
+    policy_backward,
+    trains_critic,
+)
 from steerworld.rl.rejection import RejectionMonitor
-from steerworld.rl.trees import Tree, whiten
+from steerworld.rl.trees import Node, Tree, whiten
+from steerworld.rl.waste import refusal_texts
 from steerworld.training import distributed
 from steerworld.training.optimiser import Optimiser, default_rate, flushed_denormals
 from steerworld.training.progress import progress
@@ -68,10 +78,16 @@ class PpoSettings(LoraSettings):
     clip_above: float = 0.28
     negative_weight: float = 1.0
     """Scales the advantages that are below zero."""
+    refusal_penalty: float = 0.0
+    """A step that was refused has an advantage of at most minus this."""
     mean_over: Literal["tokens", "actions"] = "tokens"
     discount: float = 1.0
     gae_lambda: float = 0.95
     sibling_weight: float = 1.0
+    sibling_endings: bool = False
+    """Include the children that end the episode in the sibling loss, each valued at its return."""
+    restart_optimisers: bool = False
+    """Forget the optimisers' moments when `warm_up` ends."""
     max_steps: int = MAX_STEPS
     split: str = "train"
     seed: int = 0
@@ -81,7 +97,7 @@ class PpoSettings(LoraSettings):
         require_range(self, 1, "iterations", "step_budget", "tasks", "minibatch", "max_steps")
         require_range(self, 1, "branch_tries", most=256)
         require_range(self, 0, "branches", most=256)
-        require_range(self, 0, "warm_up", "critic_warm_up", "sibling_weight")
+        require_range(self, 0, "warm_up", "critic_warm_up", "sibling_weight", "refusal_penalty")
         require_range(self, 0, "learning_rate", "critic_learning_rate", "temperature", strict=True)
         require_range(self, 0, "clip", "clip_above", strict=True)
         require_range(self, 0, "cool_down", "gae_lambda", "negative_weight", most=1)
@@ -99,6 +115,9 @@ def policy_optimiser(policy: Policy, settings: PpoSettings) -> Optimiser:
 
 class Adviser(Trainer):
     """The hook through which WM-PPO adds advice to a PPO iteration."""
+
+    adds_steps = False
+    """Whether advice counts toward the size of a minibatch, and so adds optimiser steps."""
 
     @abstractmethod
     def advise(self, iteration: int, played: Sequence[PlayedTree], trees: Sequence[Tree]) -> dict[str, Json]:
@@ -186,17 +205,32 @@ class Ppo:
         for tree in trees:
             tree.estimate_advantages(settings.discount, settings.gae_lambda)
         whiten(trees)
+        if settings.refusal_penalty:
+            refusals = refusal_texts([one.chain for one in played])
+            for child in (child for node in states for child in node.children.values()):
+                if child.step.observation in refusals and child.step.reward <= 0:
+                    child.advantage = min(child.advantage, 0) - settings.refusal_penalty
         return trees
 
     def _update(self, iteration: int, trees: Sequence[Tree], scale: float) -> dict[str, Json]:
-        settings, rng = self._settings, keyed_random("minibatches", self._settings.seed, iteration)
-        policy_losses, critic_losses = [], []
-        for minibatch in minibatches(trees, settings.minibatch, rng, mix=settings.mix_tasks):
-            critic_losses.append(critic_backward(self._critic, minibatch, settings.sibling_weight))
+        settings, policy_losses, critic_losses = self._settings, [], []
+
+        def epoch(states: Sequence[Sequence[Node]]) -> Iterator[Minibatch]:
+            rng = keyed_random("minibatches", settings.seed, iteration)
+            return minibatches(states, settings.minibatch, rng, mix=settings.mix_tasks)
+
+        if settings.restart_optimisers and iteration == settings.warm_up:
+            self._policy_optimiser.restart()
+            self._critic_optimiser.restart()
+        is_apart = self._adviser is not None and self._adviser.adds_steps
+        for_policy, for_critic = zip(*(advice_apart(t) if is_apart else (t.states,) * 2 for t in trees), strict=True)
+        for minibatch in filter(trains_critic, epoch(for_critic)):
+            loss = critic_backward(self._critic, minibatch, settings.sibling_weight, endings=settings.sibling_endings)
+            critic_losses.append(loss)
             self._critic_optimiser.step(scale)
-            if iteration >= settings.critic_warm_up:
-                policy_losses.append(policy_backward(self._policy, minibatch, policy_loss(settings)))
-                self._policy_optimiser.step(scale)
+        for minibatch in epoch(for_policy) if iteration >= settings.critic_warm_up else ():
+            policy_losses.append(policy_backward(self._policy, minibatch, policy_loss(settings)))
+            self._policy_optimiser.step(scale)
         states = [node for tree in trees for node in tree.states]
         variance = statistics.pvariance([node.target for node in states])
         error = statistics.fmean((node.value - node.target) ** 2 for node in states)

@@ -79,6 +79,15 @@ def wasted_steps(episode: Episode, stock: Collection[str] = ()) -> list[Waste]:
     return WasteTracker(episode.task, stock).follow(episode.steps)
 
 
+def refusal_texts(played: Sequence[Episode]) -> set[str]:
+    """Return the observations that were a refusal most times that they came, by which a predicted one is known."""
+    stock, leads = stock_answers(played, [one for one in played if one.outcome == "success"]), Counter[str]()
+    for episode in played:
+        for step, waste in zip(episode.steps, wasted_steps(episode, stock), strict=True):
+            leads[step.observation] += 1 if waste == "refused" else -1
+    return set(+leads)
+
+
 def last_streak(waste: Sequence[Waste]) -> int:
     """Return how many of the last steps in a row were wasted."""
     return sum(1 for _ in takewhile(bool, reversed(waste)))

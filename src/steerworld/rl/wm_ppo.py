@@ -5,7 +5,7 @@ Advice has two channels: extra rows in the policy loss, and an extra target (an 
 
 Departures from the paper:
 - The extra candidates are sampled after the chain is played, from the caches that it left.
-- Advice joins the minibatch of its state, so it adds no optimiser steps.
+- Without `advice_steps`, advice joins the minibatch of its state, so it adds no optimiser steps.
 - A successor at the step limit is worth 0 unless it is a win.
 - The options of `LookaheadSettings`, `gate_pairs` and `min_margin`.
 """
@@ -37,6 +37,7 @@ from steerworld.rl.online_world import (
 )
 from steerworld.rl.ppo import Adviser, PpoSettings
 from steerworld.rl.trees import Node, Response, Tree
+from steerworld.rl.waste import refusal_texts
 from steerworld.training import distributed
 from steerworld.training.state import State, restore_all, states_of
 from steerworld.world.dataset import Trajectory
@@ -52,6 +53,8 @@ class WmPpoSettings(PpoSettings):
     candidates: int = 4
     policy_strength: float = 1.0
     value_strength: float = 0.5
+    advice_steps: bool = False
+    """Count each row of advice toward the size of a minibatch, so that advice adds optimiser steps."""
     gate: bool = True
     """Weight advice by the reliability gate. Without it, every weight is 1."""
     gate_iterations: int = 4
@@ -74,12 +77,13 @@ class WmPpoSettings(PpoSettings):
         )
 
 
-def advice(scored: Sequence[tuple[Action, float]], weight: float) -> list[Response]:
+def advice(scored: Sequence[tuple[Action, float]], weight: float, tie: float = 0.0) -> list[Response]:
     """Return a loss row for each action whose advantage is not zero.
 
     The advantage is `weight` times the difference between being the best (1 or 0) and the share of actions that are.
+    A score within `tie` of the highest is best too.
     """
-    best = [score == max(score for _, score in scored) for _, score in scored]
+    best = [score >= max(score for _, score in scored) - tie for _, score in scored]
     rows = (
         Response(action, weight * (is_best - statistics.fmean(best)))
         for (action, _), is_best in zip(scored, best, strict=True)
@@ -105,6 +109,7 @@ class WmPpo(Adviser):
         )
         self._policy, self._critic, self._world, self._settings = policy, critic, world, settings
         self._gate = Gate(settings.gate_iterations, settings.gate_pairs)
+        self.adds_steps = settings.advice_steps
         self._pending: list[Trajectory] = []
         self._weights: list[list[float]] = []
         self._points = 0
@@ -180,11 +185,12 @@ class WmPpo(Adviser):
         settings, world = self._settings, self._world.world
         assert world is not None
         nodes = [node for tree in trees for node in tree.paths[0]]
+        refusals = refusal_texts([one.chain for one in played]) if settings.lookahead.refusal_penalty else ()
         trees = [tree for tree, one in zip(trees, played, strict=True) if one.views]
         played = [one for one in played if one.views]
         chains = self._decisions(played)
         comparisons = [c for parts in zip(played, chains, strict=True) for c in self._comparisons(*parts)]
-        look_ahead(self._policy, self._critic, world, chains, settings.lookahead, settings.max_steps)
+        look_ahead(self._policy, self._critic, world, chains, settings.lookahead, settings.max_steps, refusals)
         points = [
             (node, decision, margin)
             for tree, chain in zip(trees, chains, strict=True)
@@ -217,10 +223,11 @@ class WmPpo(Adviser):
     def _set_advice(self, node: Node, decision: Decision, margin: float, weight: float) -> None:
         """Set a node's policy advice and critic anchor, scaled by the gate's weight."""
         settings, valued = self._settings, decision.valued
-        rows = advice(valued, weight * settings.policy_strength)
+        rows = advice(valued, weight * settings.policy_strength, settings.lookahead.tie)
         node.advice = [row._replace(balanced=settings.balanced_advice) for row in rows]
         if margin > 0 and weight * settings.value_strength:
-            target = settings.discount * statistics.fmean(value for _, value in valued)
+            values = (value + decision.transitions[action.text].penalty for action, value in valued)
+            target = settings.discount * statistics.fmean(values)
             node.anchor = (target, weight * settings.value_strength)
 
 

@@ -1,6 +1,8 @@
 """An executable spec as a world, alone or in front of a model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from steerworld.core.calls import read_call
@@ -12,6 +14,7 @@ from steerworld.core.types import EpisodeKey, Json, Prediction, Query, Turn, pre
 from steerworld.core.values import ABSENT, name_of, part_at
 from steerworld.toolspec.codecs import Encoded, decode, encode
 from steerworld.toolspec.execute import Answer, Executor
+from steerworld.toolspec.holes import template_of
 from steerworld.toolspec.labels import labels_of
 from steerworld.toolspec.matching import compare
 from steerworld.toolspec.steered import SPEC_KINDS, CannotObey, directives_in, follow_steered, steered_answer
@@ -127,7 +130,11 @@ class RulesFirst(World):
 
     def predict(self, queries: Sequence[Query]) -> list[Prediction]:
         answers = list(map(self._answer, queries))
-        asked = [one for one, answer in zip(queries, answers, strict=True) if not isinstance(answer, Prediction)]
+        asked = [
+            self._with_holes(one, answer)
+            for one, answer in zip(queries, answers, strict=True)
+            if not isinstance(answer, Prediction)
+        ]
         written = self.model.predict(asked) if asked else []
         require_answers(written, Prediction, len(asked), self.model)
         rest = iter(written)
@@ -146,6 +153,14 @@ class RulesFirst(World):
         if answer is None or answer.is_guess:
             return answer
         return Prediction(text=answer.text, author="rule", rule=name_of(answer.rule))
+
+    def _with_holes(self, query: Query, answer: Answer | None) -> Query:
+        """Return the query with all that the spec is sure of pinned, if the model was trained to read that."""
+        if answer is None or not self._traits.template_room:
+            return query
+        template = template_of(answer.expected, answer.best.value, partial(encode, style=answer.style))
+        size = sum(len(span.encode(errors="replace")) for span in template if span)
+        return replace(query, template=template) if size <= self._traits.template_room else query
 
     def _obeyed(self, query: Query) -> Prediction | None:
         """Return the spec's steered result if it is sure of it, or if the model could not obey the directives."""

@@ -88,6 +88,12 @@ class Optimiser:
         self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
         self._backbone.version += 1
 
+    def restart(self) -> None:
+        """Forget the moments, as a new optimiser of the same weights would."""
+        self._adam.state.clear()
+        for momentum in self._momenta.values():
+            momentum.zero_()
+
     @torch.no_grad()
     def step(self, scale: float = 1.0) -> float:
         """Sum the ranks' gradients, step at `scale` times the learning rate, clear them, and return their norm."""

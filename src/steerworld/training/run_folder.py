@@ -22,6 +22,7 @@ _RESULTS = ("summary.json", "model")
 _PARTS = (METRICS, "samples.jsonl", "checkpoint")
 _ADDED: dict[str, Json] = {
     "compact.match_features": False,
+    "template_rate": 0.0,
     "renumber_rate": 0.0,
     "reword_rate": 0.0,
     "retrieval": False,

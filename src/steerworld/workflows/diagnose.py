@@ -26,6 +26,7 @@ from steerworld.rl.losses import minibatches, policy_backward
 from steerworld.rl.online_world import WORLD, OnlineWorld, OnlineWorldSettings, executed
 from steerworld.rl.ppo import Ppo, PpoSettings, policy_loss, policy_optimiser
 from steerworld.rl.trees import Tree
+from steerworld.rl.waste import refusal_texts
 from steerworld.rl.wm_ppo import advice
 from steerworld.training.optimiser import flushed_denormals
 from steerworld.training.progress import tracked
@@ -55,6 +56,8 @@ class DiagnoseSettings(LoraSettings):
     minibatch: int = 64
     learning_rate: float | None = None
     """The learning rate of the offline epoch. `minibatch` is for that epoch too."""
+    cool_down: float = 0.0
+    """The last share of the offline epoch, over which its learning rate falls to zero."""
     temperature: float = 1.0
     max_steps: int = MAX_STEPS
     batch: int = 64
@@ -67,6 +70,7 @@ class DiagnoseSettings(LoraSettings):
         require_range(self, 2, "candidates", most=256)
         require_range(self, 1, "continuations", most=256)
         require_range(self, 0, "learning_rate", "temperature", strict=True)
+        require_range(self, 0, "cool_down", most=1)
         require_range(self, 0, "discount", most=1, strict=True)
 
 
@@ -120,15 +124,15 @@ def _offline_epoch(
     for episode, decisions in played:
         trees.append(tree := Tree([episode]))
         for node, decision in zip(tree.paths[0], decisions, strict=False):
-            node.prompt, node.advice = policy.prompt(node.view), advice(labels(decision), 1.0)
+            node.prompt, node.advice = policy.prompt(node.view), advice(labels(decision), 1.0, settings.lookahead.tie)
         tree.states = [node for node in tree.states if node.advice]
     plan = PpoSettings(learning_rate=settings.learning_rate)
     optimiser = policy_optimiser(policy, plan)
-    for minibatch in filter(
-        None, minibatches(trees, settings.minibatch, keyed_random("offline", settings.seed), mix=False)
-    ):
+    rng = keyed_random("offline", settings.seed)
+    epoch = [*filter(None, minibatches([tree.states for tree in trees], settings.minibatch, rng, mix=False))]
+    for number, minibatch in enumerate(epoch):
         policy_backward(policy, minibatch, policy_loss(plan), lambda node: node.advice)
-        optimiser.step()
+        optimiser.step(min(1.0, (1 - number / len(epoch)) / settings.cool_down) if settings.cool_down else 1.0)
     return policy, sum(len(node.advice) for tree in trees for node in tree.states)
 
 
@@ -176,10 +180,10 @@ def diagnose_agent(
             Diagnostics(selector, settings.batch, settings.seed),
             [real.task(task_id) for task_id in test_ids],
         )
-        plays = {
-            name: diagnostics.play(rule, tasks, name.replace("_", " ").capitalize())
-            for name, rule in selector.rules.items()
-        }
+        plays: dict[str, list[Episode]] = {}
+        for name, rule in selector.rules.items():
+            plays[name] = diagnostics.play(rule, tasks, name.replace("_", " ").capitalize())
+            selector.refusals = selector.refusals or refusal_texts(plays["one_sample"])
         baseline = plays["one_sample"]
         summary: dict[str, Json] = {"environment": real.name, "split": settings.split} | sources
         summary["choice"] = {name: against(baseline, episodes) for name, episodes in plays.items()}

@@ -22,6 +22,7 @@ from steerworld.world.settings import BLOCK_SIZES, WorldSettings
 
 _FULL_ATTENTION_BLOCK, _SMALL_STATE, _SAMPLED_TURNS = 32, 300, 20_000
 _MAX_CALL_CONTEXT, _MARGIN, _TEMPLATE_TOKENS = 16_384, 2.0, 128
+_TEMPLATE_RATE = 0.25
 
 
 def _block_shares(settings: WorldSettings, convention: Convention, whole: int) -> dict[int, float]:
@@ -38,6 +39,11 @@ def _block_shares(settings: WorldSettings, convention: Convention, whole: int) -
     sizes = (_FULL_ATTENTION_BLOCK,) if is_default and convention.attention == "full" else sizes
     share = (1 - settings.whole_rate) / len(sizes)
     return {size: share * sizes.count(size) + settings.whole_rate * (size == whole) for size in sorted({*sizes, whole})}
+
+
+def _template_rate(settings: WorldSettings) -> float:
+    usual = _TEMPLATE_RATE if settings.objective == "diffusion" else 0.0
+    return usual if settings.template_rate is None else settings.template_rate
 
 
 def _fitted_to_calls(
@@ -154,6 +160,7 @@ def new_world(
         block_sizes=tuple(shares),
         block_shares=tuple(shares.values()),
         pin_rate=settings.pin_rate,
+        template_rate=0.0 if quotes else _template_rate(settings),
         relabel_rate=settings.relabel_rate if relabels else 0.0,
         endings=settings.endings,
         seen_facts=seen,

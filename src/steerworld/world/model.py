@@ -23,16 +23,19 @@ from steerworld.models.generation import generate
 from steerworld.models.store import Model, save_model
 from steerworld.models.windows import Tokens
 from steerworld.world.decode.diffusion import DiffusionRow, UnmaskSettings, denoise
-from steerworld.world.decode.infill import infill
+from steerworld.world.decode.healing import Healer
+from steerworld.world.decode.infill import Infill, Infiller
+from steerworld.world.decode.length_search import search_lengths
 from steerworld.world.decode.prefix import PrefixConstraint
+from steerworld.world.decode.revision import revise
 from steerworld.world.decode.speculative import draft_and_verify
-from steerworld.world.decode.templates import pins
 from steerworld.world.endings import untagged
+from steerworld.world.pins import Spans, pins, spans_of
 from steerworld.world.prompts import Prompter
 from steerworld.world.references import ReferenceEncoder, expand_references, prefix_options
 from steerworld.world.render import WorldConfig, renderer_for
 
-_MAX_CACHED_FORECASTS = 100_000
+_MAX_CACHED_FORECASTS, _LONG_TEMPLATE = 100_000, 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +80,10 @@ class Forecast(NamedTuple):
     """The product of its tokens' probabilities as they were decoded. The `verify` method does not record them."""
 
 
+def _probability(job: Infill) -> float:
+    return math.exp(sum(logprob for _, row in job.rounds for logprob in row.logprobs))
+
+
 class WorldModel(World):
     """A world that runs a local network.
 
@@ -95,12 +102,13 @@ class WorldModel(World):
         self.model, self.config, self.decoding = model, config, decoding or DecodeSettings()
         self.decoding._check(config, model.backbone.convention, trained=self.trained)
         # References rule out infilling, since a span of the expanded answer is not a span of the generated text.
-        self.infills = config.objective == "diffusion" and not config.quotes
-        self._prefixes = PrefixConstraint(model.tokenizer)
+        self.infills = (config.objective == "diffusion" or config.template_rate > 0) and not config.quotes
+        self._prefixes, self._healer = PrefixConstraint(model.tokenizer), Healer(model.tokenizer)
         self._traits = WorldTraits(
             takes_prefix=model.backbone.convention.attention == "causal",
             tool_spec=config.tool_spec,
             is_model=True,
+            template_room=config.context if config.template_rate else 0,
             role=config.role if self.trained else "",
             # A pretrained model can read directives that it was never trained on.
             directives=config.directives if "action" in model.tokenizer.markers else None,
@@ -185,40 +193,88 @@ class WorldModel(World):
         )
         return replace(query, history=tuple(past), facts=now.facts)
 
+    def with_pins(self, prompt: Sequence[int], spans: Spans, reserve: int) -> Tokens:
+        """Return a prompt that shows the pinned text, as far as that leaves the model `reserve` more positions."""
+        room, longest = self.config.max_tokens, self.model.backbone.longest
+        room = room if longest is None else min(room, longest - len(prompt) - reserve)
+        return self.renderer.with_pins(prompt, spans, max(0, room)) if any(spans[1:]) else tuple(prompt)
+
     def _generate(self, queries: list[Query], prompts: list[Tokens]) -> list[Forecast]:
         return [
-            self._to_forecast(row, query) for row, query in zip(self._decode(queries, prompts), queries, strict=True)
+            Forecast(Prediction(text=one.text, complete=one.complete), one.ending, _probability(one))
+            if isinstance(one, Infill)
+            else self._to_forecast(one, query)
+            for one, query in zip(self._decode(queries, prompts), queries, strict=True)
         ]
 
-    def _decode(self, queries: list[Query], prompts: list[Tokens]) -> list[DiffusionRow]:
-        """Decode each query with the decoder that suits it, and return the finished rows."""
-        is_diffusion, pinned = self.config.objective == "diffusion", any(map(pins, queries))
-        require(
-            is_diffusion or not pinned,
-            "An autoregressive world cannot keep pinned text; train one with the diffusion objective.",
+    def _write(self, rows: Sequence[DiffusionRow]) -> None:
+        """Write rows freely, by the method of the settings."""
+        model, decoding = self.model, self.decoding
+        if self.config.objective != "diffusion" or decoding.method == "causal":
+            generate(model.backbone, rows, model.tokenizer.stops, model.tokenizer.controls)
+        elif decoding.method == "verify":
+            draft_and_verify(model, rows)
+        else:
+            denoise(model, rows, self._unmasking)
+
+    @property
+    def _unmasking(self) -> UnmaskSettings:
+        return UnmaskSettings(self.decoding.threshold, self.decoding.steps)
+
+    @property
+    def _infiller(self) -> Infiller:
+        return Infiller(
+            self.model, self._healer, self._write, self.config.endings, self.config.objective == "diffusion"
         )
-        require(self.infills or not pinned, "A world that quotes cannot keep pinned text; train one with quotes=false.")
-        model, tokenizer, decoding = self.model, self.model.tokenizer, self.decoding
+
+    def _infill_of(self, query: Query, prompt: Tokens, row: DiffusionRow) -> Infill:
+        config, spans = self.config, spans_of(query)
+        require(not config.quotes, "A world that quotes cannot keep pinned text; train one with quotes=false.")
+        require(
+            self.infills,
+            "This autoregressive world cannot keep pinned text; train one with the diffusion objective, or with "
+            "template_rate=0.25.",
+        )
+        pinned = sum(len(self.model.tokenizer.encode(span)) for span in spans)
+        require(pinned <= config.context, f"{pinned} tokens are pinned and the context is {config.context}; pin fewer.")
+        shown = self.with_pins(prompt, spans, pinned + config.max_tokens)
+        return Infill(row=row, spans=spans, prompt=shown, blamed=query.draft[slice(*query.hole)])
+
+    def _may_fit_freely(self, job: Infill) -> bool:
+        """Return whether to try the free answer first. A long template is quicker to fill than to write."""
+        is_long = self.config.template_rate > 0 and sum(map(len, job.spans)) > _LONG_TEMPLATE
+        return not job.blamed and not is_long
+
+    def _decode(self, queries: list[Query], prompts: list[Tokens]) -> list[DiffusionRow | Infill]:
+        """Decode each query with the decoder that suits it, and return the finished rows."""
+        model, tokenizer = self.model, self.model.tokenizer
         caches = self._caches.prepare([query.key for query in queries], prompts)
         rows = [self._row(*start) for start in zip(queries, prompts, caches, strict=True)]
-        free = [row for row, query in zip(rows, queries, strict=True) if not pins(query) and not row.guide]
-        generate(model.backbone, [row for row in rows if row.guide], tokenizer.stops, tokenizer.controls)
-        unmasking = UnmaskSettings(decoding.threshold, decoding.steps)
-        if not is_diffusion or decoding.method == "causal":
-            generate(model.backbone, free, tokenizer.stops, tokenizer.controls)
-        elif decoding.method == "verify":
-            draft_and_verify(model, free)
-        else:
-            denoise(model, free, unmasking)
-        infill(model, [job for job in zip(rows, queries, strict=True) if pins(job[1])], self.config, unmasking)
+        jobs = {n: self._infill_of(query, prompts[n], rows[n]) for n, query in enumerate(queries) if pins(query)}
+        free = [row for n, row in enumerate(rows) if n not in jobs]
+        generate(model.backbone, [row for row in free if row.guide], tokenizer.stops, tokenizer.controls)
+        self._write([row for row in free if not row.guide])
+        if jobs:
+            self._infiller.try_freely([job for job in jobs.values() if self._may_fit_freely(job)])
+            unfinished = [n for n, job in jobs.items() if not job.is_done]
+            if self.config.template_rate:
+                self._infiller.fill([jobs[n] for n in unfinished])
+                revise(model, [jobs[n] for n in unfinished if not jobs[n].blamed])
+            else:
+                for n in unfinished:
+                    rows[n].rng.seed(queries[n].seed)  # The search draws as if no free answer had been tried.
+                search_lengths(model, [(jobs.pop(n).row, queries[n]) for n in unfinished], self.config, self._unmasking)
         for query, row in zip(queries, rows, strict=True):
             self._caches.keep(query.key, row)
             self.written.update(tokens=len(row.tokens), passes=row.reads)
-        return rows
+        self.written.update(tokens=sum(len(row.tokens) for job in jobs.values() for _, row in job.rounds))
+        return [jobs.get(n, row) for n, row in enumerate(rows)]
 
     def unmasking_order(self, query: Query) -> list[tuple[str, int]]:
-        """Return the answer's tokens, each with the forward pass that wrote it, or 0 if it was pinned."""
+        """Return the answer in pieces, each with the forward pass that wrote it, or 0 if it was pinned."""
         [row], tokenizer = self._decode([query], [self.prompt(query)]), self.model.tokenizer
+        if isinstance(row, Infill):
+            return self._infiller.order(row)
         unmasked = bool(row.unmasked_in) or pins(query)
         text = ((at, token) for at, token in enumerate(row.tokens) if token not in tokenizer.stops)
         return [(tokenizer.decode([token]), row.unmasked_in.get(at, 0) if unmasked else at + 1) for at, token in text]

@@ -8,7 +8,7 @@ from steerworld.core.protocols import World, WorldTraits, require_queries
 from steerworld.core.types import Prediction, Query
 from steerworld.models.remote.endpoint import Endpoint
 from steerworld.models.remote.wire import Request
-from steerworld.world.decode.templates import pins
+from steerworld.world.pins import pins
 from steerworld.world.prompts import Prompter, PromptSettings
 
 _WRAPPERS = (re.compile(r"<tool_response>(.*)</tool_response>", re.DOTALL), re.compile(r"Observation:(.*)", re.DOTALL))

@@ -13,6 +13,7 @@ from steerworld.models.dialogue import Dialogue
 from steerworld.models.prompts import render_spec, spec_parts
 from steerworld.models.tokenizer import Tokenizer
 from steerworld.models.windows import Exchange, Tokens, Window, windows
+from steerworld.world.pins import Spans
 from steerworld.world.prompts import Prompter, WorldView, turn_of, world_dialogue
 
 Objective = Literal["diffusion", "autoregressive"]
@@ -36,6 +37,8 @@ class WorldConfig:
     block_shares: tuple[float, ...] = ()
     """How often each block size is drawn. This and the rates below are stored so that further training matches."""
     pin_rate: float = 0.0
+    template_rate: float = 0.0
+    """Above zero, it was trained to read pinned text in its prompt."""
     relabel_rate: float = 0.0
     endings: bool = False
     """Whether it was trained to tag the observations that end an episode."""
@@ -113,6 +116,12 @@ class MarkedRenderer:
     def __init__(self, tokenizer: Tokenizer, config: WorldConfig) -> None:
         self._tokenizer, self._config = tokenizer, config
 
+    def with_pins(self, prompt: Sequence[int], spans: Spans, room: int) -> Tokens:
+        """Return the prompt with at most `room` more tokens, which show the spans that follow a hole."""
+        encode, markers = self._tokenizer.encode, self._tokenizer.markers
+        shown = [markers["directives"], *(token for span in spans[1:] for token in (markers["mask"], *encode(span)))]
+        return (*prompt[:-1], *shown[:room], prompt[-1])
+
     def _turn_prompt(self, turn: Turn | Query) -> Tokens:
         """Return the tokens before a turn's observation: its action, facts and directives."""
         encode, markers, action = self._tokenizer.encode, self._tokenizer.markers, turn.action
@@ -160,6 +169,12 @@ class ChatRenderer:
 
     def __init__(self, tokenizer: ChatTokenizer, config: WorldConfig, prompter: Prompter | None = None) -> None:
         self._tokenizer, self._config, self._prompter = tokenizer, config, prompter
+
+    def with_pins(self, prompt: Sequence[int], spans: Spans, room: int) -> Tokens:
+        """Return the prompt with at most `room` more tokens, which show the spans that follow a hole."""
+        encode = self._tokenizer.encode
+        shown, closing = encode("Template:" + "".join(f" ___{span}" for span in spans[1:])), encode("\n\n")
+        return (*prompt, *shown[: room - len(closing)], *closing) if room > len(closing) else tuple(prompt)
 
     def _dialogue(self, spec: Spec, opening: str, turns: Sequence[Turn]) -> Dialogue:
         config = self._config

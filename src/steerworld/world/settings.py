@@ -39,7 +39,12 @@ class WorldSettings(SupervisedSettings):
     whole_rate: float = 0.03
     """The share of observations that are trained in a block as large as the longest observation."""
     pin_rate: float = 0.3
-    """How often an observation that fits in one block has all but one span pinned, to train infilling."""
+    """How often an observation that fits in one block has all but one span pinned within its block."""
+    template_rate: float | None = None
+    """The share of observations, of any length, whose prompt shows a random part of them as pinned text.
+
+    By default it is 0.25 for diffusion, and 0 for an autoregressive world, which then cannot keep pinned text.
+    """
     relabel_rate: float = 0.0
     """The share of sequences in which the names that no action uses are shuffled."""
     endings: bool = False
@@ -69,7 +74,17 @@ class WorldSettings(SupervisedSettings):
         whole = self.model != "compact" and not self.lora_rank
         require(whole or not self.fsdp, "fsdp is for a pretrained model that is trained whole; leave it out.")
         require_range(self, 2, "max_tokens")
-        require_range(self, 0, "whole_rate", "pin_rate", "relabel_rate", "steer_rate", "directive_dropout", most=1)
+        require_range(
+            self,
+            0,
+            "whole_rate",
+            "pin_rate",
+            "template_rate",
+            "relabel_rate",
+            "steer_rate",
+            "directive_dropout",
+            most=1,
+        )
         fits = bool(self.block_sizes) and all(0 < size <= self.context for size in self.block_sizes)
         require(
             fits, f"block_sizes {list(self.block_sizes)} must be from 1 to the context, {self.context}; change either."

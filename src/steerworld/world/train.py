@@ -9,14 +9,16 @@ from collections.abc import Callable, Collection, Sequence
 from steerworld.core.errors import require
 from steerworld.core.types import Json, Turn
 from steerworld.models.tokenizer import PhraseTokenizer
-from steerworld.models.windows import Tokens, Window, split_by_answer
+from steerworld.models.windows import Answer, Tokens, Window, common_prefix, split_by_answer
 from steerworld.training.examples import Example, next_token_example
 from steerworld.training.feed import DataFeed, Shard
 from steerworld.training.run import Run
 from steerworld.training.supervised import FitSettings, fit
 from steerworld.world.dataset import Trajectory, reference_encoder_for
+from steerworld.world.endings import untagged
 from steerworld.world.model import WorldModel
 from steerworld.world.objectives import Diffusion
+from steerworld.world.pins import draw_spans
 from steerworld.world.relabel import NameShuffler, Placeholders
 
 _UNLABELLED_WEIGHT, _RAREST, _LONG, _PLACEHOLDER_RATE = 0.1, 0.01, 1.5, 0.3
@@ -77,14 +79,39 @@ def weigh_windows(
     return [(window, weight * min(1, _LONG * usual / len(window.tokens)) ** 2) for window, weight in unique.values()]
 
 
+def with_templates(world: WorldModel, window: Window, rng: random.Random) -> Window:
+    """Return the window with a random template in the prompts of a share of its observations.
+
+    As in use, the text before a template's first hole is given, and is not scored.
+    """
+    tokenizer, done, varied = world.model.tokenizer, 0, Window([])
+    for answer in window.answers:
+        varied.tokens += window.tokens[done : answer.start]
+        tokens, given, done = window.tokens[answer.start : answer.stop], 0, answer.stop
+        if rng.random() < world.config.template_rate and tokens[-1] == tokenizer.end:
+            text = tokenizer.decode(tokens)
+            spans = draw_spans(untagged(text)[0] if world.config.endings else text, rng)
+            varied.tokens = list(world.with_pins(varied.tokens, spans, len(window.tokens) - answer.start))
+            given = min(common_prefix(tokenizer.encode(spans[0]), tuple(tokens)), len(tokens) - 1)
+        start = len(varied.tokens)
+        varied.answers.append(Answer(answer.turn, start + given, start + len(tokens)))
+        varied.tokens += tokens
+    return varied
+
+
 def example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Window, random.Random], Example]:
     """Return a function that turns a window into a training example for the world's objective."""
     config, tokenizer = world.config, world.model.tokenizer
     relabel: Callable[[Window, random.Random], Window] = NameShuffler(tokenizer, windows, config.relabel_rate)
     if config.retrieval and isinstance(tokenizer, PhraseTokenizer) and not config.relabel_rate:
         relabel = Placeholders(tokenizer, windows, _PLACEHOLDER_RATE)
+
+    def varied(window: Window, rng: random.Random) -> Window:
+        window = relabel(window, rng)
+        return with_templates(world, window, rng) if config.template_rate else window
+
     if config.objective == "autoregressive":
-        return lambda window, rng: next_token_example(relabel(window, rng))
+        return lambda window, rng: next_token_example(varied(window, rng))
     noise = Diffusion(
         mask=tokenizer.mask,
         end=tokenizer.end,
@@ -93,7 +120,7 @@ def example_maker(world: WorldModel, windows: Sequence[Window]) -> Callable[[Win
         pin_rate=config.pin_rate,
         attention=world.model.backbone.convention.attention,
     )
-    return lambda window, rng: noise.example(relabel(window, rng), rng)
+    return lambda window, rng: noise.example(varied(window, rng), rng)
 
 
 def _shard(world: WorldModel, weighed: Sequence[tuple[Window, float]]) -> Shard:

@@ -9,6 +9,7 @@ import pytest
 from running import BANK, TABLES, USER, Saying, failures, pay, play, simulator, task, value, values, write
 
 import steerworld as sw
+from steerworld.core.protocols import WorldTraits
 from steerworld.toolspec import functions
 
 from store import call
@@ -95,6 +96,19 @@ def test_a_model_writes_only_the_holes(tmp_path):
         ({"name": "ann", "words": "none", "body": "[100, 0]"}, "guess"),
     ]
     assert [len(one.history) for one in model.queries] == [1, 2, 3, 4, 6]
+
+
+@pytest.mark.parametrize(("room", "shown"), [(0, 0), (15, 1), (999, 2)])
+def test_a_model_that_reads_templates_is_given_what_the_spec_is_sure_of(tmp_path, room, shown):
+    model = Saying("ann says hi", ANN | {"note": 4})
+    model._traits = WorldTraits(template_room=room)
+    calls = (call(one, name="ann") for one in ("greet", "rate"))
+    assert [*map(value, play(write(tmp_path, HOLES), *calls, world=model, rules_first=True))] == [
+        "ann says hi",
+        ANN | {"note": 4},
+    ]
+    templates = [("ann says ", None, ""), (json.dumps(ANN | {"note": 4}).removesuffix("4}"), None, "}")]
+    assert [one.template for one in model.queries if one.template] == templates[:shown]
 
 
 def test_the_facts_name_what_is_only_guessed(tmp_path):

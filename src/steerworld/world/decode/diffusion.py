@@ -1,11 +1,12 @@
 """Decodes block diffusion over an exact cache, by a confidence threshold or in a fixed number of passes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from math import ceil, log
 from typing import NamedTuple
 
+from steerworld.models.backbone import Cache
 from steerworld.models.generation import Generation, sample, without
 from steerworld.models.layout import Layout
 from steerworld.models.store import Model
@@ -34,6 +35,23 @@ class DiffusionRow(Generation):
     unmasked_in: dict[int, int] = field(default_factory=dict)
     """For each position in the answer, the pass that wrote it, counting from 1."""
 
+    until: Callable[[Sequence[int]], bool] | None = None
+    """A test of the tokens so far, which ends the row before its stop token."""
+
+    def is_done(self, stops: Collection[int]) -> bool:
+        return super().is_done(stops) or bool(self.until and self.tokens and self.until(self.tokens))
+
+    def anew(self, cache: Cache, pending: Sequence[int], limit: int) -> "DiffusionRow":
+        """Return an empty row that samples as this one does, from another prompt."""
+        return DiffusionRow(
+            cache=cache,
+            pending=pending,
+            limit=limit,
+            temperature=self.temperature,
+            rng=self.rng,
+            block_size=self.block_size,
+        )
+
     def grain(self, model: Model) -> int:
         return model.backbone.convention.grain(self.block_size)
 
@@ -41,6 +59,16 @@ class DiffusionRow(Generation):
         """Return the block's indices that belong to the answer. Those after a stop token are never read or decoded."""
         ends = (index + 1 for index in range(self.lead, len(self.block)) if self.block[index] in stops)
         return range(self.lead, next(ends, len(self.block)))
+
+
+def prefill(model: Model, rows: Sequence[DiffusionRow]) -> None:
+    """Cache all but the end of each prompt, so that the rows that are copied from it do not each compute it."""
+    reach = [(len(row.pending) - 1) // row.grain(model) * row.grain(model) for row in rows]
+    if uncached := [(row, count) for row, count in zip(rows, reach, strict=True) if count]:
+        layouts = [Layout(row.pending[:count], row.grain(model)) for row, count in uncached]
+        _, caches = model.backbone.extend(layouts, [row.cache for row, _ in uncached])
+        for (row, count), cache in zip(uncached, caches, strict=True):
+            row.cache, row.pending = cache, row.pending[count:]
 
 
 def denoise(model: Model, rows: Sequence[DiffusionRow], settings: UnmaskSettings) -> None:

@@ -1,179 +1,228 @@
-"""Fills the holes of a template, whose lengths are not known.
+"""Fills the holes of a template, for a world that was trained with templates in its prompt.
 
-Several lengths of one hole are filled in parallel, each in a block that sees the later spans, and the likeliest is
-kept. With several holes, a first sweep takes them in order and scores each only up to the next hole, whose length is
-still a guess. A second sweep tries lengths near those found, and scores the whole answer.
+The world reads the later spans in its prompt, and writes the answer in its own tokens. It chooses a hole's length by
+going on to the next span. Where it strays from a span, the span is put in place, and it writes on from there. So an
+answer takes one round of decoding, and one more for each span that is long or was missed.
 """
 
-import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 
-from steerworld.core.errors import require
-from steerworld.core.types import Query
+import torch
+from torch import Tensor
+
+from steerworld.core.types import Outcome
+from steerworld.models.backbone import Cache
+from steerworld.models.generation import sample, without
 from steerworld.models.layout import Layout
 from steerworld.models.store import Model
-from steerworld.world.decode.diffusion import DiffusionRow, UnmaskSettings, denoise
-from steerworld.world.decode.templates import SLACK, Template, template_of
-from steerworld.world.render import WorldConfig
+from steerworld.models.windows import Tokens
+from steerworld.world.decode.diffusion import DiffusionRow, prefill
+from steerworld.world.decode.healing import Healer
+from steerworld.world.decode.templates import split_draft
+from steerworld.world.endings import untagged
+from steerworld.world.pins import HEAD, Spans, find_span, nearest_hole, places_in
 
-_LONGEST_INSERT, _FIRST_GUESS, _BATCH = 48, 2, 64
+_LEAST_LIMIT, _MOST_SUSPECTS = 16, 12
 
 
-@dataclass
-class _Search:
-    """The search for the hole lengths of one template."""
+@dataclass(kw_only=True, eq=False)
+class Infill:
+    """The state of one answer that has pinned text."""
 
     row: DiffusionRow
-    template: Template
-    base: DiffusionRow
-    """The row that every candidate is copied from. Its prompt includes the pinned text before the first hole."""
-    lengths: list[int]
-    best: list[int] = field(default_factory=list)
-    passes: dict[int, int] = field(default_factory=dict)
-    """The pass that wrote each position of `best`."""
+    """The row that would answer freely. Every round's row is a copy of it."""
+    spans: Spans
+    prompt: Tokens
+    """The prompt with the spans in it."""
+    blamed: str = ""
+    """In a repair, the hole's old text, which must not come back."""
+    text: str = ""
+    """The answer so far, which ends with a span until it is done."""
+    places: list[int] = field(default_factory=list)
+    """Where each span that has been placed starts in `text`."""
+    complete: bool = True
+    ending: Outcome | None = None
+    caches: list[Cache] = field(default_factory=list)
+    rounds: list[tuple[Tokens, DiffusionRow]] = field(default_factory=list)
+    """For each round, the tokens that were given and the row that went on from them."""
 
     @property
-    def rounds(self) -> int:
-        return 2 * len(self.lengths) if len(self.lengths) > 1 else 1
+    def is_done(self) -> bool:
+        return len(self.places) == len(self.spans)
 
-    def candidates(
-        self, model: Model, turn: int, block_sizes: Sequence[int]
-    ) -> Iterator[tuple[list[int], DiffusionRow]]:
-        """Yield the candidates for this turn's hole: the lengths of all the holes, and a row to fill them."""
-        base, mask, attention = self.base, model.tokenizer.mask, model.backbone.convention.attention
-        if not self.lengths:
-            yield [], replace(base, tokens=[], block=[], unmasked_in={})
-            return
-        sweep, hole = divmod(turn, len(self.lengths))
-        options = [n for n in self.template.lengths if not sweep or abs(n - self.lengths[hole]) <= SLACK]
-        # Some tokenizers drop a space that begins a text, so a span that begins with one cannot come first.
-        span, decode = self.template.spans[0], model.tokenizer.decode
-        fragile = not hole and not self.template.before and decode(span * 2) != decode(span) * 2
-        for length in filter(lambda length: length or not fragile, options):
-            lengths = [*self.lengths[:hole], length, *self.lengths[hole + 1 :]]
-            pinned = [t for n, span in zip(lengths, self.template.spans, strict=True) for t in (*[mask] * n, *span)]
-            largest = max(len(pinned), block_sizes[-1]) if attention == "full" else block_sizes[-1]
-            size = next((size for size in block_sizes if size >= len(pinned)), largest)
-            yield (
-                lengths,
-                replace(
-                    base,
-                    tokens=[],
-                    block=[],
-                    unmasked_in={},
-                    template=pinned,
-                    block_size=base.block_size if attention == "block-causal" else size,
-                    limit=len(pinned) if model.tokenizer.end in pinned else max(base.limit, len(pinned) + 1),
-                    rng=random.Random(self.row.rng.random()),
-                ),
-            )
+    def place(self, hole: str) -> None:
+        """Add a hole's text and the span after it."""
+        self.places.append(len(self.text) + len(hole))
+        self.text += hole + self.spans[len(self.places) - 1]
 
-    def choose(self, model: Model, candidates: list[tuple[list[int], DiffusionRow]], scored_holes: int | None) -> None:
-        """Keep the likeliest candidate, scored on its first `scored_holes` holes and spans, or on all of it if None."""
-        candidates = [one for one in candidates if tuple(one[1].tokens) != self.template.unwanted] or candidates[:1]
-        totals = [0.0]
-        if len(candidates) > 1:
-            pinned = sum(map(len, self.template.spans[:scored_holes]))
-            answers = [
-                row.tokens[: scored_holes and sum(lengths[:scored_holes]) + pinned] for lengths, row in candidates
-            ]
-            totals = _likelihoods(model, self.base, answers)
-        self.lengths, chosen = candidates[totals.index(max(totals))]
-        self.best, self.passes = chosen.tokens, chosen.unmasked_in
-
-    def finish(self, model: Model) -> None:
-        """Write the best candidate into the row, adding the space that a hole must begin with if it is missing."""
-        tokenizer, tokens, at = model.tokenizer, list(self.template.before), 0
-        for hole, span in enumerate((*self.template.spans, ())):
-            stop = at + self.lengths[hole] + len(span) if span else len(self.best)
-            # Some tokenizers drop a space that begins a text, so this is decoded after the token before it.
-            lead = tokens[-1:]
-            text = tokenizer.decode([*lead, *self.best[at:stop]]).removeprefix(tokenizer.decode(lead))
-            if hole in self.template.spaced and not text.startswith(" "):
-                tokens += tokenizer.continuation(" ")
-            self.row.unmasked_in |= {len(tokens) + n - at: when for n, when in self.passes.items() if at <= n < stop}
-            tokens, at = tokens + self.best[at:stop], stop
-        self.row.tokens = tokens
+    def row_after(self, given: Tokens) -> DiffusionRow:
+        """Return a row that goes on from these tokens of the answer, over the longest cache that they extend."""
+        tokens, limit = self.prompt + given, self.row.limit
+        usable = (one for one in (self.row.cache, *self.caches) if tokens[:-1][: len(one.tokens)] == one.tokens)
+        cache = max(usable, key=lambda one: len(one.tokens))
+        return self.row.anew(cache, tokens[len(cache.tokens) :], max(limit - len(given), min(limit, _LEAST_LIMIT)))
 
 
-def infill(
-    model: Model, jobs: Sequence[tuple[DiffusionRow, Query]], config: WorldConfig, settings: UnmaskSettings
-) -> None:
-    """Fill each row's `tokens` around the text that its query pins."""
-    searches = []
-    for row, query in jobs:
-        template = template_of(model.tokenizer, query, min(_LONGEST_INSERT, row.limit))
-        pinned = len(template.before) + sum(map(len, template.spans))
-        require(pinned <= config.context, f"{pinned} tokens are pinned and the context is {config.context}; pin fewer.")
-        if model.tokenizer.end in template.before:
-            row.tokens = list(template.before)
-            continue
-        base = replace(row, pending=(*row.pending, *template.before), limit=max(1, row.limit - len(template.before)))
-        searches.append(_Search(row, template, base, [_FIRST_GUESS] * len(template.spans)))
-    _prefill(model, [search.base for search in searches])
-    shares = config.block_shares or [1.0] * len(config.block_sizes)
-    sizes = [size for size, share in zip(config.block_sizes, shares, strict=True) if share]
-    for turn in range(max((search.rounds for search in searches), default=0)):
-        active = [search for search in searches if turn < search.rounds]
-        plans = [list(search.candidates(model, turn, sizes)) for search in active]
-        rows = [row for candidates in plans for _, row in candidates]
-        for first in range(0, len(rows), _BATCH):
-            denoise(model, rows[first : first + _BATCH], settings)
-        for search, candidates in zip(active, plans, strict=True):
-            search.choose(model, candidates, turn + 1 if turn + 1 < len(search.lengths) else None)
-    for search in searches:
-        search.finish(model)
+@dataclass(frozen=True)
+class Infiller:
+    """A filler of templates. `decode` writes rows freely, by whichever method the world uses."""
+
+    model: Model
+    healer: Healer
+    decode: Callable[[Sequence[DiffusionRow]], None]
+    has_endings: bool
+    is_diffusion: bool
+
+    def _read(self, tokens: Sequence[int]) -> tuple[str, Outcome | None]:
+        text = self.model.tokenizer.decode(tokens)
+        return untagged(text) if self.has_endings else (text, None)
+
+    def try_freely(self, jobs: Sequence[Infill]) -> None:
+        """Finish the jobs whose free answer fits their template already, so that a true pin changes nothing.
+
+        The likeliest answer of all is also the likeliest of those that fit, and a sample that fits is a fair one.
+        """
+        prefill(self.model, [job.row for job in jobs])
+        rows = [job.row.anew(job.row.cache, job.row.pending, job.row.limit) for job in jobs]
+        for job, row in zip(jobs, rows, strict=True):
+            row.until = self._strays_from(job.spans[0]) if job.spans[0] else None
+        self.decode(rows)
+        for job, row in zip(jobs, rows, strict=True):
+            (text, ending), job.row.reads = self._read(row.tokens), job.row.reads + row.reads
+            if row.tokens[-1] in self.model.tokenizer.stops and (places := places_in(text, job.spans)):
+                job.text, job.places, job.ending, job.rounds = text, places, ending, [((), row)]
+
+    def _strays_from(self, start: str) -> Callable[[Sequence[int]], bool]:
+        decode = self.model.tokenizer.decode
+        return lambda tokens: not start.startswith(decode(tokens).rstrip("\ufffd")[: len(start)])
+
+    def fill(self, jobs: Sequence[Infill]) -> None:
+        """Write each job's answer."""
+        for job in jobs:
+            job.place("")
+        while jobs := [job for job in jobs if not job.is_done]:
+            givens = self._givens(jobs)
+            rows = [job.row_after(given) for job, given in zip(jobs, givens, strict=True)]
+            for job, given, row in zip(jobs, givens, rows, strict=True):
+                row.until = self._reaches_long_span(job, given)
+            self.decode(rows)
+            for job, given, row in zip(jobs, givens, rows, strict=True):
+                job.rounds.append((given, row))
+                job.caches.append(row.prompted or row.cache)
+                job.row.reads += row.reads
+                self._take(job, *self._continuation(job, (*given, *row.tokens)), row)
+
+    def _continuation(self, job: Infill, tokens: Tokens) -> tuple[str, Outcome | None]:
+        """Return what the tokens add to the job's text, and the ending that they predict."""
+        tokenizer, (text, ending) = self.model.tokenizer, self._read(tokens)
+        known = job.text if text.startswith(job.text) else tokenizer.decode(tokenizer.encode(job.text))
+        return text[len(known) :], ending
+
+    def _reaches_long_span(self, job: Infill, given: Tokens) -> Callable[[Sequence[int]], bool] | None:
+        """Return a test of whether a row has come to a span that is quicker to put in place than to write."""
+        heads = [span[:HEAD] for span in job.spans[len(job.places) :] if len(span) > HEAD]
+        return (lambda tokens: heads[0] in self._continuation(job, (*given, *tokens))[0]) if heads else None
+
+    def _take(self, job: Infill, written: str, ending: Outcome | None, row: DiffusionRow) -> None:
+        """Keep what was written for as long as it holds the spans, and put the first that it lacks in its place."""
+        has_stopped, first = row.tokens[-1] in self.model.tokenizer.stops, len(job.places)
+        text, job.ending = job.text + written, ending
+        while not job.is_done:
+            span, is_last, start = job.spans[len(job.places)], len(job.places) + 1 == len(job.spans), len(job.text)
+            at = find_span(text, span, start, is_last=is_last)
+            if is_last and not has_stopped and row.until and len(job.places) > first:
+                return  # The row was stopped early, so the last hole is not over.
+            if at is None:
+                at = text.find(span[:HEAD], start) if len(span) > HEAD else -1
+                return job.place(text[start:at] if at >= 0 else nearest_hole(text[start:], span, is_last=is_last))
+            job.place(text[start:at])
+            job.complete = has_stopped or bool(span)
+
+    def _givens(self, jobs: Sequence[Infill]) -> list[Tokens]:
+        """Return the tokens that each job goes on from. The model chooses the last, which may run on into the hole."""
+        choices = [self._suspects(job) if job.blamed and not job.rounds else self._openings(job) for job in jobs]
+        open_jobs = [(job, some[0][0]) for job, (_, some) in zip(jobs, choices, strict=True) if some]
+        prefill(self.model, rows := [job.row_after(before) for job, before in open_jobs])
+        for (job, _), row in zip(open_jobs, rows, strict=True):
+            job.caches.append(row.cache)
+            job.row.reads += 2
+        asks = [
+            (job.row_after(before), after)
+            for job, (_, some) in zip(jobs, choices, strict=True)
+            for before, _, after in some
+        ]
+        parts = self._logprobs(asks).split([len(some) for _, some in choices]) if asks else [torch.empty(0)] * len(jobs)
+        return [
+            (self._swapped if job.blamed and not job.rounds else self._healed)(job, tokens, some, logprobs)
+            for job, (tokens, some), logprobs in zip(jobs, choices, parts, strict=True)
+        ]
+
+    def _openings(self, job: Infill) -> tuple[Tokens, list["_Choice"]]:
+        tokens = self.model.tokenizer.encode(job.text)
+        return tokens, [(tokens[:at], longer, ()) for at, longer in self.healer.openings(tokens)]
+
+    def _healed(self, job: Infill, tokens: Tokens, choices: Sequence["_Choice"], logprobs: Tensor) -> Tokens:
+        """At each opening in turn, sample between the text's own token and those that run on past its end."""
+        for (before, longer, _), scores in zip(choices, logprobs, strict=True):
+            options = [tokens[len(before)], *longer]
+            [chosen], _ = sample(scores[None, options], [job.row.temperature], [job.row.rng.random()])
+            if chosen:
+                return (*before, options[chosen])
+        return tokens
+
+    def _suspects(self, job: Infill) -> tuple[Tokens, list["_Choice"]]:
+        """Return the places at which a repair may first differ from its draft, each with the tokens that would."""
+        tokenizer, start, found = self.model.tokenizer, len(job.text), []
+        draft = job.text + job.blamed + job.spans[1]
+        before, hole, after = split_draft(tokenizer, draft, (start, start + len(job.blamed)))
+        for at, old in enumerate(hole[:_MOST_SUSPECTS]):
+            spelling = self.healer.spelling([old])
+            in_hole = len(tokenizer.decode((*before, *hole[: at + 1]))) - start
+            kept = self.healer.starting_with(spelling[: max(0, len(spelling) - in_hole)])
+            same = {token for token in self.healer.starting_with(spelling) if self.healer.spelling([token]) == spelling}
+            if others := [token for token in kept if token not in same]:
+                hidden = (tokenizer.mask,) * (len(hole) - at - 1) + (*after, tokenizer.end) if self.is_diffusion else ()
+                found.append(((*before, *hole[:at]), others, hidden))
+        return tokenizer.encode(job.text), found
+
+    def _swapped(self, job: Infill, tokens: Tokens, choices: Sequence["_Choice"], logprobs: Tensor) -> Tokens:
+        """Return the draft up to the token that the model doubts most, with the likeliest other in its place."""
+        best = [
+            (float(scores[others].max()), (*before, others[int(scores[others].argmax())]))
+            for (before, others, _), scores in zip(choices, logprobs, strict=True)
+        ]
+        return max(best)[1] if best else tokens
+
+    def _logprobs(self, asks: Sequence[tuple[DiffusionRow, Tokens]]) -> Tensor:
+        """Return the log-probabilities [asks, vocabulary] of each row's next token, given the tokens after it."""
+        model, layouts = self.model, []
+        mask, end = model.tokenizer.mask if self.is_diffusion else -1, model.tokenizer.end
+        for row, after in asks:
+            if not after and model.backbone.convention.attention == "causal":
+                layouts.append(Layout.predict_next(row.pending))
+                continue
+            lead = (len(row.cache.tokens) + len(row.pending)) % row.grain(model)
+            stream = row.pending[: len(row.pending) - lead]
+            block = [*row.pending[len(stream) :], mask, *after, *[end if after else mask] * row.block_size]
+            layouts.append(layout := Layout(stream, row.grain(model)))
+            layout.outputs = [layout.add_block(block[: row.block_size], at=len(stream)) + lead]
+        return without(model.backbone.extend(layouts, [row.cache for row, _ in asks])[0], model.tokenizer.controls)
+
+    def order(self, job: Infill) -> list[tuple[str, int]]:
+        """Return the answer in pieces, each with the forward pass that wrote it, or 0 if it was pinned."""
+        decode, passes, earlier = self.model.tokenizer.decode, [1] * len(job.text), 0
+        for given, row in job.rounds:
+            ends = [min(len(decode((*given, *row.tokens[:n]))), len(passes)) for n in range(len(row.tokens) + 1)]
+            for at, (start, stop) in enumerate(pairwise(ends)):
+                passes[start:stop] = [earlier + row.unmasked_in.get(at, at + 1)] * (stop - start)
+            earlier += row.reads
+        for place, span in zip(job.places, job.spans, strict=True):
+            passes[place : place + len(span)] = [0] * len(span)
+        runs = groupby(zip(job.text, passes, strict=True), lambda pair: pair[1])
+        return [("".join(character for character, _ in run), number) for number, run in runs]
 
 
-def _prefill(model: Model, rows: list[DiffusionRow]) -> None:
-    """Cache all but the end of each prompt, so that its many candidates do not each compute it."""
-    reach = [(len(row.pending) - 1) // row.grain(model) * row.grain(model) for row in rows]
-    if uncached := [(row, count) for row, count in zip(rows, reach, strict=True) if count]:
-        layouts = [Layout(row.pending[:count], row.grain(model)) for row, count in uncached]
-        _, caches = model.backbone.extend(layouts, [row.cache for row, _ in uncached])
-        for (row, count), cache in zip(uncached, caches, strict=True):
-            row.cache, row.pending = cache, row.pending[count:]
-
-
-def _likelihoods(model: Model, base: DiffusionRow, answers: list[list[int]]) -> list[float]:
-    """Return each answer's log-likelihood under the causal stream.
-
-    Without a causal stream, the even tokens are predicted from the odd ones, and the odd ones from the even.
-    """
-    causal = model.backbone.convention.attention == "causal"
-    jobs = [
-        (number, *(_next_tokens(base, answer) if causal else _every_other(model, base, answer, parity)))
-        for number, answer in enumerate(answers)
-        for parity in range(1 if causal else min(2, len(answer)))
-    ]
-    totals = [0.0] * len(answers)
-    for first in range(0, len(jobs), _BATCH):
-        numbers, layouts, targets = zip(*jobs[first : first + _BATCH], strict=True)
-        logprobs, _ = model.backbone.extend(layouts, [base.cache] * len(layouts))
-        for number, wanted, part in zip(numbers, targets, logprobs.split([*map(len, targets)]), strict=True):
-            totals[number] += float(part[range(len(wanted)), wanted].sum())
-    return totals
-
-
-def _next_tokens(base: DiffusionRow, answer: list[int]) -> tuple[Layout, list[int]]:
-    """Return the layout and targets that score an answer by next-token prediction."""
-    layout = Layout([*base.pending, *answer[:-1]])
-    layout.outputs = list(range(len(base.pending) - 1, len(layout)))
-    return layout, answer
-
-
-def _every_other(model: Model, base: DiffusionRow, answer: list[int], parity: int) -> tuple[Layout, list[int]]:
-    """Return the layout and targets that score every other token of an answer, starting at `parity`."""
-    tokenizer, grain, start = model.tokenizer, base.grain(model), len(base.pending)
-    clean = [*base.pending, *answer]
-    hidden = range(start + parity, len(clean), 2)
-    filler = tokenizer.end if answer[-1] in tokenizer.stops else tokenizer.mask
-    clean += [filler] * (-len(clean) % grain)
-    noisy = [tokenizer.mask if index in hidden else token for index, token in enumerate(clean)]
-    full = model.backbone.convention.attention == "full"
-    layout = Layout(() if full else clean[:-grain], grain)
-    for at in range(0, len(clean), size := len(clean) if full else grain):
-        first = layout.add_block(noisy[at : at + size], at)
-        layout.outputs += [first + index - at for index in hidden if at <= index < at + size]
-    return layout, [clean[index] for index in hidden]
+_Choice = tuple[Tokens, list[int], Tokens]
+"""A token for the model to choose: the tokens before it, those that it may be, and those known to come after it."""

@@ -1,15 +1,13 @@
 """Turns the text that a query pins into a template: spans of fixed tokens, with holes of unknown length between."""
 
 from dataclasses import dataclass
-from itertools import groupby
 
-from steerworld.core.errors import require
-from steerworld.core.types import Query
+from steerworld.core.types import Query, Span
 from steerworld.models.tokenizer import Tokenizer
 from steerworld.models.windows import Tokens
+from steerworld.world.pins import Spans, spans_of
 
 SLACK = 4
-_MAX_HOLES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,17 +25,11 @@ class Template:
     """The draft's original tokens after `before`. A rewritten span should not come back unchanged."""
 
 
-def pins(query: Query) -> bool:
-    """Return whether the query pins any text, as a draft or as a template."""
-    return bool(query.draft or query.template)
-
-
 def template_of(tokenizer: Tokenizer, query: Query, longest: int) -> Template:
     """Return the query's template. `longest` is the most tokens for a hole when nothing suggests its length."""
-    require(not (query.draft and query.template), "A query has both a draft and a template; give one of them.")
     if query.template:
-        return _from_parts(tokenizer, query.template, longest)
-    before, hole, after = _split_draft(tokenizer, query)
+        return _from_spans(tokenizer, spans_of(query), longest)
+    before, hole, after = split_draft(tokenizer, query.draft, query.hole)
     return Template(
         before=before,
         spans=((*after, tokenizer.end),) if after else (),
@@ -46,16 +38,7 @@ def template_of(tokenizer: Tokenizer, query: Query, longest: int) -> Template:
     )
 
 
-def _from_parts(tokenizer: Tokenizer, parts: tuple[str | None, ...], longest: int) -> Template:
-    valid = not isinstance(parts, str) and all(isinstance(part, str | None) for part in parts)
-    require(valid, 'A template is a tuple of text, with None for each hole, such as ("You see ", None, ".").')
-    texts = [""]
-    for is_hole, run in groupby((part for part in parts if part != ""), lambda part: part is None):
-        if is_hole:
-            texts.append("")
-        else:
-            texts[-1] = "".join(filter(None, run))
-    require(len(texts) <= _MAX_HOLES + 1, f"A template has {len(texts) - 1} holes; give at most {_MAX_HOLES}.")
+def _from_spans(tokenizer: Tokenizer, texts: Spans, longest: int) -> Template:
     spaced = frozenset(hole for hole, text in enumerate(texts[:-1]) if text.endswith(" ") and text.strip())
     first, *rest = (text[:-1] if hole in spaced else text for hole, text in enumerate(texts))
     pins = [tokenizer.encode(first), *map(tokenizer.continuation, rest)]
@@ -66,12 +49,11 @@ def _from_parts(tokenizer: Tokenizer, parts: tuple[str | None, ...], longest: in
     return Template(before=pins[0], spans=tuple(pins[1:]), lengths=range(longest + 1), spaced=spaced)
 
 
-def _split_draft(tokenizer: Tokenizer, query: Query) -> tuple[Tokens, Tokens, Tokens]:
+def split_draft(tokenizer: Tokenizer, draft: str, hole: Span) -> tuple[Tokens, Tokens, Tokens]:
     """Return the draft's tokens before, in and after the hole. A hole that cuts a token takes all of that token."""
-    (start, stop), tokens = query.hole, tokenizer.encode(query.draft)
-    require(0 <= start <= stop <= len(query.draft), f"The hole {query.hole} is not within the draft; correct it.")
+    (start, stop), tokens = hole, tokenizer.encode(draft)
     heads = [tokenizer.decode(tokens[:count]) for count in range(len(tokens) + 1)]
-    cuts = {len(head): count for count, head in reversed(list(enumerate(heads))) if query.draft.startswith(head)}
+    cuts = {len(head): count for count, head in reversed(list(enumerate(heads))) if draft.startswith(head)}
     first = cuts[max(offset for offset in cuts if offset <= start)]
     last = cuts[min((offset for offset in cuts if offset >= stop), default=max(cuts))]
     return tokens[:first], tokens[first:last], tokens[last:]

@@ -1,0 +1,41 @@
+"""Token healing: text that is pinned may end inside what the model knows as one token, such as `, and` in `, and a`."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property
+
+from steerworld.models.tokenizer import Tokenizer
+
+_MOST_TOKENS = 6
+
+
+class Healer:
+    """An index of a vocabulary by its tokens' text."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, self._lead = tokenizer, tokenizer.encode("a")
+
+    def spelling(self, tokens: Sequence[int]) -> str:
+        """Return the text that the tokens add after a word. Some tokenizers drop a space that begins a text."""
+        return self._tokenizer.decode([*self._lead, *tokens])[1:]
+
+    @cached_property
+    def _index(self) -> tuple[list[str], list[int]]:
+        barred = {*self._tokenizer.stops, *self._tokenizer.controls}
+        pairs = sorted((self.spelling([token]), token) for token in range(len(self._tokenizer)) if token not in barred)
+        return [text for text, _ in pairs], [token for _, token in pairs]
+
+    def starting_with(self, text: str) -> list[int]:
+        """Return the tokens whose text starts with this."""
+        texts, tokens = self._index
+        return tokens[bisect_left(texts, text) : bisect_left(texts, text + "\U0010ffff")]
+
+    def openings(self, tokens: Sequence[int]) -> list[tuple[int, list[int]]]:
+        """Return each place near the end from which one other token could cover the rest, with all such tokens."""
+        found = []
+        for at in range(max(0, len(tokens) - _MOST_TOKENS), len(tokens)):
+            rest = self.spelling(tokens[at:])
+            is_text = rest and "\ufffd" not in rest
+            if is_text and (longer := [token for token in self.starting_with(rest) if token != tokens[at]]):
+                found.append((at, longer))
+        return found
