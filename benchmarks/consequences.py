@@ -1,252 +1,115 @@
-"""Does the value of what comes next teach more than real returns alone? PPO, branches and WM-PPO on ALFWorld.
+"""Does the value of what comes next teach more than real returns alone? PPO, branches and WM-PPO.
 
     python benchmarks/consequences.py OUT [PART...] [--tiny]
 
-With no part, it runs them all. A finished part is kept in OUT and not run again, so the study can be stopped, and
-two processes can share it once `warm-up` is done. Each call ends by printing the results so far.
+With no part, it runs them all. A finished part is kept in OUT and not run again, so the study can be stopped, and two
+processes can share it once a game's `warm-up` and `world` are done. Each call ends by printing the results so far.
 
-Every arm starts from one weak agent and one critic, and gets the same real steps. 300 training games are kept out of
-every part. On them each arm has six short trials and then five of full length, and keeps the best of those five.
+Every arm starts from one converged clone of 100 demonstrations and one critic, and gets the same real steps. Each has
+as many trials on ALFWorld's tuning games, and keeps the best, for ScienceWorld too.
 """
 
-import itertools
 import json
 import statistics
+import time
 from dataclasses import replace
-from functools import partial
+from unittest.mock import patch
 
 import steerworld as sw
-from steerworld.agent.rollout import run_episodes, shuffled_forever
-from steerworld.core.seeds import derive_seed
 from steerworld.core.serialisation import updated
-from steerworld.domains.house.env.environment import Alfworld
 from steerworld.evaluation.intervals import mean_interval
-from steerworld.evaluation.success import play_once
-from steerworld.workflows.collect import play_tasks
-from steerworld.workflows.demo_settings import split_tasks
 
-from parts import SMALL_WORLD, TINY, Parts, expert_recipe, scored_on
+from consequence_starts import SHARED, Alfworld, ScienceWorld
+from parts import TINY, Parts
 
-SEEDS, STEPS, TUNING_STEPS = (0, 1, 2), 16_000, 8_000
-SHARED = {"max_steps": 20, "discount": 0.95, "warm_up": 0}
+SEEDS = {"alfworld": (0, 1, 2), "scienceworld": (0,)}
+STEPS = {"alfworld": 12_000, "scienceworld": 4_000}
+COMMON = SHARED | {"learning_rate": 1.2e-3, "critic_learning_rate": 5e-4, "minibatch": 160, "gae_lambda": 0.5}
+COMMON |= {"negative_weight": 0.2, "mean_over": "actions"}
 ARMS = {
-    "ppo": sw.PpoSettings(tasks=44, **SHARED),
-    "branches": sw.PpoSettings(branches=3, **SHARED),
-    "wm-ppo": sw.WmPpoSettings(**SHARED),
+    "ppo": sw.PpoSettings(tasks=44, **COMMON),
+    "branches": sw.PpoSettings(tasks=28, branches=1, **COMMON),
+    "wm-ppo": sw.WmPpoSettings(tasks=28, branches=1, **COMMON),
 }
-WARM_UP = replace(ARMS["wm-ppo"], tasks=64, iterations=32, warm_up=32, critic_warm_up=32, minibatch=128, seed=99)
-WORLD = sw.WorldSettings(objective="autoregressive", view="agent", steps=600)
-SLOW, FAST = {"learning_rate": 5e-4}, {"learning_rate": 1.2e-3}
-SHORT = FAST | {"minibatch": 96, "gae_lambda": 0.4}
-NARROW = SHORT | {"tasks": 28, "branches": 1}
-GENTLE = FAST | {"minibatch": 160, "gae_lambda": 0.7, "negative_weight": 0.2, "mean_over": "actions"}
-STEADY = GENTLE | {"critic_learning_rate": 5e-4, "gae_lambda": 0.5}
-FEW, SCALED = STEADY | {"tasks": 28, "branches": 1}, {"balanced_advice": False}
+FAST = {"learning_rate": 3e-3, "negative_weight": 0.05, "minibatch": 96}
+BRANCHED = FAST | {"tasks": 20}
+REFUSALS = {"candidates": 6, "gate": False, "value_strength": 0, "lookahead": {"refusal_penalty": 0.3, "tie": 0.05}}
 TRIALS = {
-    "ppo": (SLOW, FAST, SHORT, SHORT | {"minibatch": 256, "learning_rate": 2.5e-3}, GENTLE, STEADY),
-    "branches": (SLOW, FAST, SHORT, NARROW, GENTLE, FEW),
+    "ppo": ({}, FAST | {"tasks": 32}, FAST | {"tasks": 32, "refusal_penalty": 1}),
+    "branches": ({}, BRANCHED, BRANCHED | {"refusal_penalty": 1}),
     "wm-ppo": (
-        SLOW | {"world": {"seen_facts": False}},
-        FAST,
-        SHORT,
-        NARROW | {"candidates": 8, "policy_strength": 2},
-        GENTLE | SCALED,
-        FEW | SCALED | {"policy_strength": 4},
+        {"advice_steps": True},
+        BRANCHED | REFUSALS | {"advice_steps": True, "policy_strength": 2},
+        BRANCHED | REFUSALS | {"learning_rate": 1.5e-3, "policy_strength": 2},
+        BRANCHED | REFUSALS | {"policy_strength": 2, "balanced_advice": False},
     ),
 }
-FINALS = {
-    "ppo": (
-        STEADY,
-        STEADY | {"learning_rate": 2e-3},
-        STEADY | {"tasks": 28, "minibatch": 96},
-        STEADY | {"negative_weight": 0.05},
-        STEADY | {"gae_lambda": 0.2},
-    ),
-    "branches": (
-        FEW,
-        FEW | {"learning_rate": 2e-3},
-        FEW | {"tasks": 18, "minibatch": 96},
-        FEW | {"negative_weight": 0.05},
-        FEW | {"gae_lambda": 0.2},
-    ),
-    "wm-ppo": (
-        FEW | SCALED | {"min_margin": 0.1, "policy_strength": 2},
-        FEW | SCALED | {"min_margin": 0.1, "policy_strength": 2, "value_strength": 0, "candidates": 8},
-        FEW | SCALED | {"min_margin": 0.2, "policy_strength": 1, "candidates": 8},
-        FEW,
-        FEW | {"min_margin": 0.05, "policy_strength": 0.4},
-    ),
-}
-VARIANTS = {
-    "policy-channel": {"value_strength": 0},
-    "value-channel": {"policy_strength": 0},
-    "no-gate": {"gate": False},
-    "frozen-world": {"world": {"frozen": True}},
-    "no-endings": {"lookahead": {"endings": False}},
-    "samples": {"lookahead": {"samples": 3}},
-    "checks": {"lookahead": {"checks": True}},
-    "paper-window": {"gate_pairs": 0},
-}
-COUNTS = (
-    "pairs pairs_right pairs_wrong transitions discarded_transitions world_steps world_exact "
-    "wins_foreseen wins_missed wins_imagined decision_points advice_rows"
+COUNTS = "pairs pairs_right pairs_wrong world_steps world_exact decision_points advice_rows"
+OFFLINE = sw.DiagnoseSettings(
+    max_steps=SHARED["max_steps"], offline_episodes=2000, candidates=6, continuations=1, batch=150
 )
-FACTS_STEPS, REPLAYED, TIMED, PLAY = 700, 20, 3, sw.EvalSettings(batch=150)
-"""The facts world's training, and the iterations of the warm-up that it learns from and that `timing` takes."""
-DIAGNOSIS = sw.DiagnoseSettings(max_steps=SHARED["max_steps"], offline_episodes=250, continuations=2, batch=150)
-CUT_KINDS = {}
-"""Laid over the settings of every run, whatever its trial has set."""
+OFFLINE = updated(OFFLINE, {"learning_rate": 1.5e-3, "cool_down": 0.5, "lookahead": REFUSALS["lookahead"]})
 if TINY:
-    SEEDS, STEPS, TUNING_STEPS, FACTS_STEPS, REPLAYED, TIMED = (0,), 4, 4, 2, 1, 1
-    TRIALS, FINALS = ({arm: trials[:1] for arm, trials in stage.items()} for stage in (TRIALS, FINALS))
-    CUT_KINDS, WORLD, PLAY = {"tasks": 2, "max_steps": 2}, updated(WORLD, SMALL_WORLD), replace(PLAY, max_steps=2)
-    WARM_UP = replace(WARM_UP, iterations=1, warm_up=1, critic_warm_up=1, **CUT_KINDS)
-    DIAGNOSIS = replace(DIAGNOSIS, max_steps=2, offline_episodes=2)
-
-
-class HeldOut(Alfworld):
-    def __init__(self, ids):
-        super().__init__()
-        self.task_ids = lambda _: ids
+    SEEDS, STEPS = dict.fromkeys(SEEDS, (0,)), dict.fromkeys(STEPS, 4)
+    TRIALS = {arm: trials[-1:] for arm, trials in TRIALS.items()}
+    OFFLINE = replace(OFFLINE, max_steps=2, offline_episodes=2)
 
 
 class Study(Parts):
     def __init__(self):
         super().__init__(__doc__)
-        self.real = sw.make_env("alfworld")
-        self.train, self.held_out = split_tasks(self.real, sw.DemoSettings(hold_out=300))
-        self.held_out = scored_on(self.held_out)
-        self.parts = {"start": self.start, "history-world": self.history_world, "warm-up": self.warm_up}
-        self.parts |= {"play": self.play, "facts-world": self.facts_world}
-        self.parts |= {
-            "diagnosis-history": partial(self.diagnosis, "warm-up/world"),
-            "diagnosis-facts": partial(self.diagnosis, "facts-world"),
-        }
-        for arm in ARMS:
-            self.parts |= {
-                f"tune-{arm}-{n}": partial(self.tune, arm, one, TUNING_STEPS) for n, one in enumerate(TRIALS[arm])
-            }
-            self.parts |= {f"final-{arm}-{n}": partial(self.tune, arm, one, STEPS) for n, one in enumerate(FINALS[arm])}
-            self.parts |= {f"{arm}-{seed}": partial(self.run, arm, {"seed": seed}) for seed in SEEDS}
-        self.parts |= {f"early-wm-ppo-{seed}": partial(self.early, seed) for seed in SEEDS}
-        self.parts |= {name: partial(self.run, "wm-ppo", changes) for name, changes in VARIANTS.items()}
-        self.parts |= {"timing": self.timing}
+        house = Alfworld(self)
+        house.add("offline", self.offline, house)
+        for arm, trials in TRIALS.items():
+            for number, trial in enumerate(trials):
+                house.add(f"trial-{arm}-{number}", self.run, house, updated(ARMS[arm], trial | {"seed": 10}), "tune")
+        for game in (house, ScienceWorld(self)):
+            for seed in SEEDS[game.name]:
+                for arm in ARMS:
+                    game.add(f"{arm}-{seed}", self.run_tuned, game, arm, seed)
 
-    def wins(self, agent, ids):
-        episodes = play_once(sw.load_agent(agent), self.real, ids, PLAY, "Evaluating")
-        return [int(episode.outcome == "success") for episode in episodes]
+    def offline(self, game, _):
+        """`agent diagnose` of the start, on the test games."""
+        agent, world = game.folder("warm-up"), game.folder("world")
+        with patch.object(game.real, "task_ids", lambda _, ids=game.ids["test"]: ids):
+            return sw.diagnose_agent(agent, game.real, OFFLINE, world=world, task_ids=game.ids["train"])
 
-    def validate(self, agent):
-        wins = self.wins(agent, scored_on(self.real.task_ids("valid")))
-        return {"success": statistics.fmean(wins), "wins": "".join(map(str, wins))}
+    def run(self, game, settings, split, folder):
+        init, world = game.folder("warm-up"), game.folder("world") if isinstance(settings, sw.WmPpoSettings) else None
+        began = time.process_time()
+        summary, logged = game.learn(folder, replace(settings, step_budget=STEPS[game.name]), init, world)
+        summary["core_seconds"] = time.process_time() - began
+        counts = {key: sum(row[key] for row in logged) for key in COUNTS.split() if key in logged[0]}
+        return summary | counts | game.scored(folder, split)
 
-    def start(self, folder):
-        demo = expert_recipe("alfworld")
-        shown = play_tasks(self.real, self.train, sw.CollectSettings(episodes=demo.demonstrations), None)
-        sw.write_episodes(folder / "expert.jsonl.gz", shown, overwrite=True)
-        return sw.clone_agent(folder / "expert.jsonl.gz", folder, demo.clone, overwrite=True) | self.validate(folder)
-
-    def history_world(self, folder):
-        """The demonstrations stand in for the pretraining of the paper's world model. They cost no more steps."""
-        self.result("start")
-        return sw.train_world(self.out / "start" / "expert.jsonl.gz", folder, WORLD, overwrite=True)
-
-    def warm_up(self, folder):
-        """The critic and the history world learn from the agent's play. The agent stays as weak as it was."""
-        self.result("history-world")
-        return self.learn(folder, WARM_UP, self.out / "start", self.out / "history-world")
-
-    def play(self, folder):
-        """The warm-up's first episodes once more, by its own tasks and seeds, since a run does not keep them."""
-        self.result("start")
-        ids = enumerate(itertools.islice(shuffled_forever(self.train, WARM_UP.seed), REPLAYED * WARM_UP.tasks))
-        jobs = ((self.real.task(name), derive_seed(WARM_UP.seed, *divmod(n, WARM_UP.tasks), name)) for n, name in ids)
-        agent = sw.load_agent(self.out / "start", temperature=WARM_UP.temperature)
-        episodes = list(run_episodes(self.real, agent, jobs, max_steps=WARM_UP.max_steps, batch=128))
-        sw.write_episodes(folder / "episodes.jsonl.gz", episodes, overwrite=True)
-        return {"real_steps": sum(len(episode.steps) for episode in episodes)}
-
-    def facts_world(self, folder):
-        """It reads the facts that the agent has seen, in place of the history."""
-        self.result("play")
-        files = [self.out / "start" / "expert.jsonl.gz", self.out / "play" / "episodes.jsonl.gz"]
-        settings = replace(WORLD, seen_facts=True, history=0, endings=True, steps=FACTS_STEPS)
-        return sw.train_world(files, folder, settings, overwrite=True)
-
-    def diagnosis(self, world, _):
-        """Of the start, on the held-out games, since tuning drew on it."""
-        self.result("warm-up"), self.result("facts-world")
-        games = HeldOut(self.held_out)
-        return sw.diagnose_agent(self.out / "warm-up", games, DIAGNOSIS, world=self.out / world, task_ids=self.train)
-
-    def learn(self, folder, settings, init, world):
-        settings = replace(settings, **CUT_KINDS)
-        world = world if isinstance(settings, sw.WmPpoSettings) else None
-        return sw.train_agent(self.real, folder, settings, init=init, world=world, task_ids=self.train, overwrite=True)
-
-    def go_on(self, folder, settings):
-        self.result("warm-up")
-        world = "warm-up/world"
-        if isinstance(settings, sw.WmPpoSettings) and settings.world.seen_facts:
-            self.result(world := "facts-world")
-        summary = self.learn(folder, settings, self.out / "warm-up", self.out / world)
-        logged = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-        return summary | {key: sum(row[key] for row in logged) for key in COUNTS.split() if key in logged[0]}
-
-    def tune(self, arm, trial, steps, folder):
-        summary = self.go_on(folder, updated(ARMS[arm], trial | {"step_budget": steps, "seed": 10}))
-        return summary | {"success": statistics.fmean(self.wins(folder, self.held_out)), "trial": trial}
-
-    def timing(self, folder):
-        """On a quiet machine, in turns. Nothing is learned, so both arms play the same games, and the gate is open."""
-        self.result("wm-ppo-0")
-        still = {"iterations": TIMED, "learning_rate": 1e-12, "critic_learning_rate": 1e-12}
-        starts = {"start": ("warm-up", "facts-world"), "end": ("wm-ppo-0", "wm-ppo-0/world")}
-        found = {}
-        for name, (init, world) in starts.items():
-            seconds = {}
-            for arm, changes in (("branches", still), ("wm-ppo", still | {"gate": False})):
-                self.learn(folder, updated(ARMS[arm], changes), self.out / init, self.out / world)
-                seconds[arm] = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])["seconds"]
-            found[name] = seconds | {"ratio": seconds["wm-ppo"] / seconds["branches"]}
-        return found
-
-    def best(self, name, trials):
-        return trials[max(range(len(trials)), key=lambda n: self.result(f"{name}-{n}")["success"])]
-
-    def tuned(self, arm):
-        return updated(ARMS[arm], self.best(f"final-{arm}", FINALS[arm]))
-
-    def early(self, seed, folder):
-        """WM-PPO as the short trials alone would have set it."""
-        changes = self.best("tune-wm-ppo", TRIALS["wm-ppo"]) | {"seed": seed, "step_budget": STEPS}
-        return self.go_on(folder, updated(ARMS["wm-ppo"], changes)) | self.validate(folder)
-
-    def run(self, arm, changes, folder):
-        return self.go_on(folder, updated(self.tuned(arm), changes | {"step_budget": STEPS})) | self.validate(folder)
+    def run_tuned(self, game, arm, seed, folder):
+        best = max(range(len(TRIALS[arm])), key=lambda n: self.result(f"alfworld-trial-{arm}-{n}")["success"])
+        return self.run(game, updated(ARMS[arm], TRIALS[arm][best] | {"seed": seed}), "test", folder)
 
 
-def by_game(results, names):
-    """Each game's share of wins over those runs."""
-    return [statistics.fmean(map(int, game)) for game in zip(*(results[name]["wins"] for name in names), strict=True)]
+def by_task(runs):
+    """Each task's share of wins over those runs."""
+    return [statistics.fmean(map(int, task)) for task in zip(*(run["wins"] for run in runs), strict=True)]
 
 
-def compare(first, second):
-    differences = [a - b for a, b in zip(first, second, strict=True)]
-    return {"difference": statistics.fmean(differences), "interval": mean_interval(differences)}
+def mean(values):
+    return {"mean": statistics.fmean(values), "interval": mean_interval(values)}
 
 
-def headline(results):
-    """Intervals are over the games, with each game's result averaged over the seeds."""
-    arms = {arm: by_game(results, [f"{arm}-{seed}" for seed in SEEDS]) for arm in ARMS}
-    found = {arm: {"success": statistics.fmean(games), "interval": mean_interval(games)} for arm, games in arms.items()}
-    found |= {f"wm-ppo over {arm}": compare(arms["wm-ppo"], arms[arm]) for arm in ("ppo", "branches")}
-    variants = (name for name in VARIANTS if name in results)
-    return found | {f"{name} over wm-ppo": compare(by_game(results, [name]), arms["wm-ppo"]) for name in variants}
+def headline(results, game):
+    """Intervals are over the tasks, with each task's result averaged over the seeds."""
+    runs = {arm: [results[f"{game}-{arm}-{seed}"] for seed in SEEDS[game]] for arm in ARMS}
+    wins = {"start": by_task([results[f"{game}-start"]["test"]])} | {arm: by_task(runs[arm]) for arm in ARMS}
+    found = {name: mean(some) for name, some in wins.items()}
+    for arm in ("start", "ppo", "branches"):
+        found[f"wm-ppo over {arm}"] = mean([a - b for a, b in zip(wins["wm-ppo"], wins[arm], strict=True)])
+    ours, theirs = (sum(run["core_seconds"] for run in runs[arm]) for arm in ("wm-ppo", "branches"))
+    return found | {"cost over branches": ours / theirs}
 
 
 if __name__ == "__main__":
     results = Study().main()
-    if all(f"{arm}-{seed}" in results for arm in ARMS for seed in SEEDS):
-        results["headline"] = headline(results)
+    for game, seeds in SEEDS.items():
+        if all(f"{game}-{arm}-{seed}" in results for arm in ARMS for seed in seeds):
+            results[f"{game}-headline"] = headline(results, game)
     print(json.dumps(results, indent=2))

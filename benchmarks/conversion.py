@@ -24,7 +24,9 @@ from steerworld.world.train import example_maker, fit_world, weigh_windows
 import corpus
 from parts import TINY, command_line, pretrained
 
-SHARED = sw.WorldSettings(history=0, max_tokens=64, steps=200, batch_tokens=400, pin_rate=0.0, whole_rate=0.0)
+SHARED = sw.WorldSettings(
+    history=0, max_tokens=64, steps=200, batch_tokens=400, pin_rate=0.0, whole_rate=0.0, template_rate=0.0
+)
 SCORED = 60
 if TINY:
     SHARED, SCORED = replace(SHARED, max_tokens=8, steps=2, batch_tokens=100), 2

@@ -6,9 +6,9 @@ from statistics import fmean
 from steerworld.evaluation.bootstrap import estimate
 
 from anchors import ANCHORS
-from objective_worlds import ENVS, MODELS, RATES, RECIPE, SEEDS, START_KINDS
+from objective_worlds import ENVS, METHODS, MODELS, RATES, RECIPE, SEEDS, START_KINDS
 
-CELLS, COLOURS = list(product(ENVS, START_KINDS)), dict(zip(MODELS, ("#1f66c1", "#c25a00", "#16794a"), strict=True))
+CELLS, COLOURS = list(product(ENVS, START_KINDS)), dict(zip(MODELS, ("#1f66c1", "#c25a00"), strict=True))
 
 
 def share(found):
@@ -30,6 +30,12 @@ def table(header, rows):
 def tuning(results):
     rows = ([m, *(f"{results[f'rate-{m}-{rate}']['loss']:.2f}" for rate in RATES)] for m in MODELS)
     return table(["held-out loss at the rate", *RATES], rows)
+
+
+def methods(results):
+    found = [results[f"methods-{env}-{state}"] for env, state in CELLS]
+    rows = ([method, *(f"{100 * one[method]:.1f}" for one in found)] for method in METHODS)
+    return table(["diffusion's held-out exact match", *map(", ".join, CELLS)], rows)
 
 
 def fidelity(results):
@@ -64,29 +70,57 @@ def diversity(results):
     return table(header, (row(*cell, model) for cell, model in product(CELLS, MODELS)))
 
 
-def anchors(results):
-    """A lead's interval is over the probes, each averaged over the seeds."""
+def _lead(ours, theirs):
+    """Its interval is over the probes, each averaged over the seeds."""
+    pairs = zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True)
+    return share(estimate((n, fmean(a) - fmean(b)) for n, (a, b) in enumerate(pairs)))
 
+
+def _percent(marks):
+    return f"{100 * fmean(marks):.0f}" if marks else ""
+
+
+def anchors(results):
     def runs(name, model, way):
         parts = (results.get(f"anchors-{ANCHORS[name].environment}-{model}-{seed}") for seed in SEEDS)
-        return [part[name][way] for part in parts if part and way in part[name]]
+        return [part[name][way]["holds"] for part in parts if part]
 
-    def leads(name, other):
-        arms = (runs(name, "diffusion", "pinned"), runs(name, other, "prompt"))
-        ours, theirs = (zip(*(run["holds"] for run in arm), strict=True) for arm in arms)
-        return [((name, n), fmean(a) - fmean(b)) for n, (a, b) in enumerate(zip(ours, theirs, strict=True))]
+    rows = [
+        [f"{model}, {way}", *(", ".join(map(_percent, runs(name, model, way))) for name in ANCHORS)]
+        for way, model in product(("pinned", "pasted"), MODELS)
+    ]
+    rows.append(["diffusion's lead", *(_lead(*(runs(name, one, "pinned") for one in MODELS)) for name in ANCHORS)])
+    return table(["agrees, by seed", *ANCHORS], rows)
 
-    def row(model, way):
-        held = (", ".join(f"{100 * fmean(run['holds']):.0f}" for run in runs(name, model, way)) for name in ANCHORS)
-        cost = fmean(run["core_seconds"] for name in ANCHORS for run in runs(name, model, way))
-        return [f"{model}, {way}", *held, f"{1000 * cost:.0f}"]
 
-    ways = [("diffusion", "pinned"), ("diffusion", "both"), *product(MODELS, ("prompt", "pasted"))]
-    rows = [row(*pair) for pair in ways]
-    for other in ("small", "large"):
-        both = share(estimate(leads("days", other) + leads("cursor", other)))
-        rows.append([f"lead over {other}", *(share(estimate(leads(name, other))) for name in ANCHORS), f"shop: {both}"])
-    return table(["agrees, by seed", *ANCHORS, "milliseconds"], rows)
+def pins(results):
+    def row(env, state, model):
+        found = results[f"pins-{env}-{state}-{model}"]
+        true, repairs, holes = found["true"], found["repairs"], found.get("holes")
+        return [
+            f"{env}, {state}",
+            model,
+            f"{100 * true['exact']:.1f} / {100 * true['exact_without_the_free_answer']:.1f} of {true['steps']}",
+            " / ".join(f"{true.get(f'time_{kind}', 0):.1f}" for kind in ("true", "other")),
+            "{repaired} / {one_resample:.1f} / {any_resample} of {mistakes}".format(**repairs),
+            f"{100 * holes['filled']:.1f} / {100 * holes['whole']:.1f}" if holes else "",
+        ]
+
+    header = ["world", "model", "true ending: exact / template alone", "time: true / other ending"]
+    header += ["mended: repair / one sample / any of four", "hole: filled / written whole"]
+    return table(header, (row(*cell, model) for cell, model in product(CELLS, MODELS)))
+
+
+def pretrained(results):
+    scores = [results[f"smollm2-scores-{model}"] for model in MODELS]
+    names = [name for name in ANCHORS if name in scores[0]]
+    marks = [[one["exact"], *(one[name]["holds"] for name in names)] for one in scores]
+    rows = [
+        [model, *map(_percent, own), "{one_at_a_time:.2f} / {in_batches:.2f}".format(**one)]
+        for model, own, one in zip(MODELS, marks, scores, strict=True)
+    ]
+    rows.append(["diffusion's lead", *(_lead([ours], [theirs]) for ours, theirs in zip(*marks, strict=True)), ""])
+    return table(["SmolLM2-135M", "exact", *names, "a second: alone / in 32s"], rows)
 
 
 def agents(results):
@@ -109,7 +143,9 @@ def transfer(results):
 
 
 def tables(results):
-    return "\n\n".join(part(results) for part in (tuning, fidelity, diversity, anchors, agents, transfer))
+    return "\n\n".join(
+        part(results) for part in (tuning, methods, fidelity, diversity, anchors, pins, agents, transfer, pretrained)
+    )
 
 
 def _panel(left, top, title, lines, low, high, unit):

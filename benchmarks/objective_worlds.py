@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from statistics import fmean
 
 import torch
 
@@ -20,23 +21,25 @@ from steerworld.world.dataset import trajectories_of
 from steerworld.world.train import fit_world, weigh_windows
 
 import anchors
-from parts import TINY, Parts, expert_recipe, scored_on
+from parts import TINY, Parts, recipe, scored_on
 
-MODELS = {"diffusion": ("diffusion", 64), "small": ("autoregressive", 64), "large": ("autoregressive", 144)}
+MODELS = ("diffusion", "autoregressive")
 ENVS, START_KINDS, SEEDS = ("alfworld", "shop"), ("shown", "hidden"), (0, 1, 2)
-RECIPE = sw.WorldSettings(steps=1000, batch_tokens=1536, quotes=False, block_sizes=(8, 8, 48), whole_rate=0.0)
-RATES, TRIAL_STEPS, POINTS = (1e-2, 2e-2, 4e-2), 200, 5
-DECODING = {"diffusion": sw.DecodeSettings(block_size=8, threshold=0.9)}
+RECIPE = sw.WorldSettings(
+    steps=2400, batch_tokens=1536, quotes=False, block_sizes=(8,), whole_rate=0.0, template_rate=0.25
+)
+RECIPE = replace(RECIPE, compact=sw.CompactSettings(width=64), show_spec=False)
+RATES, TRIAL_STEPS, POINTS = (5e-3, 1e-2, 2e-2, 4e-2), 400, 5
+METHODS = ("unmask", "verify")
 EPISODES = {
     "alfworld": {"train": (1500, 300, 750), "tune": (30, 6, 15), "test": (90, 18, 45)},
     "shop": {"train": (1600, 400, 0), "tune": (80, 20, 0), "test": (240, 60, 0)},
 }
 """Of near-miss play, noisy play and the warm start's."""
-DEMO, MAX_STEPS = expert_recipe("alfworld"), 20
+DEMO, MAX_STEPS = recipe("alfworld"), 20
 if TINY:
-    MODELS = {"diffusion": ("diffusion", 16), "small": ("autoregressive", 16), "large": ("autoregressive", 32)}
     # A run logs every 10 steps, and a curve needs two points.
-    RECIPE = replace(RECIPE, steps=20, batch_tokens=64, max_tokens=8, compact=sw.CompactSettings(layers=1))
+    RECIPE = replace(RECIPE, steps=20, batch_tokens=64, max_tokens=8, compact=sw.CompactSettings(layers=1, width=16))
     SEEDS, RATES, TRIAL_STEPS, POINTS, MAX_STEPS = (0, 1), RATES[:2], 1, 2, 5
     EPISODES = {
         "alfworld": {"train": (2, 1, 1), "tune": (1, 0, 0), "test": (3, 0, 0)},
@@ -45,12 +48,11 @@ if TINY:
 
 
 def settings_for(env, state, model, **changes):
-    objective, width = MODELS[model]
-    compact = replace(RECIPE.compact, width=width, json_tokens=env != "alfworld")
+    compact = replace(RECIPE.compact, json_tokens=env != "alfworld")
     house, hidden = env == "alfworld", state == "hidden"
     return replace(
         RECIPE,
-        objective=objective,
+        objective=model,
         compact=compact,
         view="agent" if hidden else "privileged",
         seen_facts=hidden and house,
@@ -90,8 +92,11 @@ class Worlds(Parts):
         self.parts = {"start": self.warm_start} | {f"data-{env}": partial(self.data, env) for env in ENVS}
         self.parts |= {f"rate-{m}-{rate}": partial(self.trial, m, rate) for m, rate in product(MODELS, RATES)}
         for env, state, model, seed in product(ENVS, START_KINDS, MODELS, SEEDS):
-            if not seed or ((env, state) == ("shop", "hidden") and model != "large"):
+            if not seed or (env, state) == ("shop", "hidden"):
                 self.parts[f"{env}-{state}-{model}-{seed}"] = partial(self.train, env, state, model, seed)
+        self.parts |= {
+            f"methods-{e}-{state}": partial(self.methods, e, state) for e, state in product(ENVS, START_KINDS)
+        }
 
     def ids(self, env, split):
         real = sw.make_env(env)
@@ -133,11 +138,18 @@ class Worlds(Parts):
         found = list(sw.read_episodes(self.out / f"data-{env}" / f"{split}.jsonl.gz"))
         return bound_episodes(found, self.spec) if env == "shop" else found
 
+    def steps(self, env, count):
+        found = [pair for episode in self.episodes(env, "test") for pair in anchors.steps_of(episode)]
+        return keyed_random("steps").sample(found, min(len(found), count))
+
+    def probes(self, env, count):
+        seen, episodes = anchors.combinations_in(self.episodes(env, "train")), self.episodes(env, "test")
+        names = (name for name, anchor in anchors.ANCHORS.items() if anchor.environment == env)
+        return {name: anchors.probes(name, episodes, seen, count) for name in names}
+
     def fit(self, folder, episodes, settings, tune, points, spec=""):
-        rng = keyed_random("anchors", settings.seed)
-        logs = [anchors.taught(log, rng) for log in trajectories_of([(one, 1.0) for one in episodes])]
+        logs = trajectories_of([(one, 1.0) for one in episodes])
         world = new_world(logs, settings, tool_spec=spec)
-        world.decoding = DECODING.get(settings.objective, world.decoding)
         run = Watched(folder, settings, lambda: held_out(world.uncached(), tune), points)
         return run.finish(fit_world(world, logs, settings, run) | {"curve": run.curve}, world.save)
 
@@ -156,6 +168,14 @@ class Worlds(Parts):
         settings = settings_for(env, state, model, learning_rate=self.rate(model), seed=seed)
         return self.fit_one(folder, env, settings, 1 if seed else POINTS)
 
+    def methods(self, env, state, _):
+        """A diffusion world is decoded by the method that is more exact on the tuning episodes."""
+        self.result(part := f"{env}-{state}-diffusion-0")
+        worlds = {method: sw.load_world(self.out / part, sw.DecodeSettings(method=method)) for method in METHODS}
+        tune = self.episodes(env, "tune")
+        return {method: fmean(one.exact for one in compare(world, tune)) for method, world in worlds.items()}
+
     def world(self, env, state, model, seed=0):
         self.result(part := f"{env}-{state}-{model}-{seed}")
-        return sw.load_world(self.out / part, DECODING.get(model))
+        exact = self.result(f"methods-{env}-{state}") if model == "diffusion" else {"unmask": 1}
+        return sw.load_world(self.out / part, sw.DecodeSettings(method=max(exact, key=exact.get)))

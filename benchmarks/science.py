@@ -53,30 +53,42 @@ def by_task(episodes):
     return {key: score(episodes)[key] for key in ("success", "interval")} | {"by_task": shares}
 
 
+def kept_task(out, load, task_id):
+    """The engine takes a third of a second to load a task, so they are kept on disk."""
+    file = out / "tasks" / f"{task_id}.json"
+    if not file.exists():
+        write_json(file, to_plain(load(task_id)))
+    return from_plain(sw.Task, json.loads(file.read_text()))
+
+
+def open_game(out):
+    real = sw.make_env("scienceworld", tasks=TASKS, simplifications="easy", workers=1)
+    real.task = cache(partial(kept_task, out, real.task))
+    return real
+
+
+def variations(real):
+    found = {"train": [], "tune": [], "test": []}
+    for task in TASKS:
+        rng, ids = keyed_random("science", task), real.task_ids
+        train, test = ([one for one in ids(split) if one.startswith(f"{task}/")] for split in ("train", "test"))
+        train = rng.sample(train, TRAIN + TUNE)
+        found["train"] += train[:TRAIN]
+        found["tune"] += train[TRAIN:]
+        found["test"] += rng.sample(test, TEST)
+    return found
+
+
 class Study(Parts):
     def __init__(self):
         super().__init__(__doc__)
-        self.real = sw.make_env("scienceworld", tasks=TASKS, simplifications="easy", workers=1)
-        self.real.task = cache(partial(self.kept_task, self.real.task))
-        self.train, self.scored_on = [], {"tune": [], "test": []}
-        for task in TASKS:
-            rng, ids = keyed_random("science", task), self.real.task_ids
-            train, test = ([one for one in ids(split) if one.startswith(f"{task}/")] for split in ("train", "test"))
-            train = rng.sample(train, TRAIN + TUNE)
-            self.train += train[:TRAIN]
-            self.scored_on["tune"] += train[TRAIN:]
-            self.scored_on["test"] += rng.sample(test, TEST)
+        self.real = open_game(self.out)
+        self.scored_on = variations(self.real)
+        self.train = self.scored_on["train"]
         self.parts = {"demonstrations": self.demonstrations, "start": self.start, "before": self.before}
         self.parts |= {name: partial(self.play, name) for name in PLAY}
         self.parts |= {"world": self.world, "fidelity": self.fidelity, "obstacles": self.obstacles}
         self.parts |= {name: partial(self.arm, name) for name in ARMS}
-
-    def kept_task(self, load, task_id):
-        """The engine takes a third of a second to load a task, so they are kept on disk."""
-        file = self.out / "tasks" / f"{task_id}.json"
-        if not file.exists():
-            write_json(file, to_plain(load(task_id)))
-        return from_plain(sw.Task, json.loads(file.read_text()))
 
     def file(self, part):
         self.result(part)

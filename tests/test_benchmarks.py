@@ -145,10 +145,10 @@ def test_best_agent(smoke, alfworld_data):
 @pytest.mark.full
 def test_consequences(smoke, alfworld_data):
     found = smoke("consequences")
-    assert all(found[f"{arm}-0"]["real_steps"] > 0 for arm in ("ppo", "branches", "wm-ppo", "early-wm-ppo"))
-    assert found["wm-ppo-0"]["world_steps"] > 0 and found["timing"]["end"]["ratio"] > 0
-    assert {"wm-ppo over ppo", "no-gate over wm-ppo"} <= found["headline"].keys()
-    assert found["diagnosis-facts"].keys() == found["diagnosis-history"].keys() >= {"predictions", "offline"}
+    for game in ("alfworld", "scienceworld"):
+        assert all(found[f"{game}-{arm}-0"]["real_steps"] > 0 for arm in ("ppo", "branches", "wm-ppo"))
+        assert found[f"{game}-wm-ppo-0"]["world_steps"] > 0 and found[f"{game}-headline"]["cost over branches"] > 0
+    assert found["alfworld-offline"]["offline"].keys() == {"consequence_labels", "majority_labels"}
 
 
 @pytest.mark.full
@@ -203,9 +203,9 @@ def test_importing(smoke):
 @pytest.mark.full
 def test_objectives(smoke, alfworld_data, tmp_path):
     tables = smoke("objectives", read=lambda text: [table.splitlines()[2:] for table in text.split("\n\n")])
-    assert [len(rows) for rows in tables] == [3, 12, 12, 10, 5, 4]
+    assert [len(rows) for rows in tables] == [2, 2, 8, 8, 5, 8, 5, 4, 3]
     assert all(re.search(r"\| -?\d", row) for rows in tables for row in rows)
-    assert len(ElementTree.parse(tmp_path / "tiny/curves.svg").findall("{*}polyline")) == 24
+    assert len(ElementTree.parse(tmp_path / "tiny/curves.svg").findall("{*}polyline")) == 16
 
 
 @pytest.mark.full
