@@ -32,17 +32,22 @@ ARMS = {
     "wm-ppo": sw.WmPpoSettings(tasks=28, branches=1, **COMMON),
 }
 FAST = {"learning_rate": 3e-3, "negative_weight": 0.05, "minibatch": 96}
-BRANCHED = FAST | {"tasks": 20}
+STRICT = FAST | {"refusal_penalty": 1}
+PLAIN = ({}, FAST, STRICT, STRICT | {"learning_rate": 1.5e-3}, STRICT | {"learning_rate": 5e-3})
+PLAIN += (STRICT | {"refusal_penalty": 4},)
 REFUSALS = {"candidates": 6, "gate": False, "value_strength": 0, "lookahead": {"refusal_penalty": 0.3, "tie": 0.05}}
+FROZEN = STRICT | {"world": {"frozen": True}}
+ADVISED = (
+    {"advice_steps": True},
+    FAST | REFUSALS | {"policy_strength": 2, "advice_steps": True},
+    FAST | REFUSALS | {"policy_strength": 2, "learning_rate": 1.5e-3},
+    FAST | REFUSALS | {"policy_strength": 2, "balanced_advice": False},
+    FROZEN | {"gate": False, "value_strength": 0, "lookahead": {"refusal_penalty": 0.3, "tie": 0.2}},
+    FROZEN | {"policy_strength": 0.4, "balanced_advice": False, "lookahead": {"refusal_penalty": 0.3, "tie": 0.1}},
+)
 TRIALS = {
-    "ppo": ({}, FAST | {"tasks": 32}, FAST | {"tasks": 32, "refusal_penalty": 1}),
-    "branches": ({}, BRANCHED, BRANCHED | {"refusal_penalty": 1}),
-    "wm-ppo": (
-        {"advice_steps": True},
-        BRANCHED | REFUSALS | {"advice_steps": True, "policy_strength": 2},
-        BRANCHED | REFUSALS | {"learning_rate": 1.5e-3, "policy_strength": 2},
-        BRANCHED | REFUSALS | {"policy_strength": 2, "balanced_advice": False},
-    ),
+    arm: [trials[0], *(trial | {"tasks": tasks} for trial in trials[1:])]
+    for arm, trials, tasks in (("ppo", PLAIN, 32), ("branches", PLAIN, 20), ("wm-ppo", ADVISED, 20))
 }
 COUNTS = "pairs pairs_right pairs_wrong world_steps world_exact decision_points advice_rows"
 OFFLINE = sw.DiagnoseSettings(

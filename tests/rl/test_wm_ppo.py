@@ -160,6 +160,12 @@ def test_advice_adds_optimiser_steps_only_when_asked(start, tmp_path):
     assert apart["updates"] - joined["updates"] == apart["advice_rows"] == joined["advice_rows"] > 0
 
 
+def test_a_run_whose_values_all_tie_says_so(start, tmp_path):
+    with pytest.warns(UserWarning, match="lower lookahead.tie"):
+        summary = sw.train_agent(Cloning(), tmp_path, updated(BRIEF, {"lookahead": {"tie": 9}}), init=start)
+    assert summary["decision_points"] > summary["advice_rows"] == 0
+
+
 def test_a_frozen_world_stays_as_the_warm_up_left_it(start, tmp_path):
     with pytest.warns(UserWarning, match="within warm_up"):
         sw.train_agent(Cloning(), tmp_path / "warm", replace(BRIEF, iterations=1), init=start)

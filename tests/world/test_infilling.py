@@ -127,9 +127,33 @@ def test_a_bad_query_is_refused(model, pins, cause):
 def test_a_hole_is_revised_to_agree_with_the_span_after_it(tmp_path, objective):
     """The world hardly ever trains on a template, so it cannot have learned to read one."""
     task, days = sw.Task(id="post", spec=sw.Spec()), {"1": 5, "3": 2, "4": 9}
-    steps = [sw.Step(action=sw.Action(text="send"), observation=f"By route {how} in {n} days") for how, n in days.items()]
-    settings = sw.WorldSettings(objective=objective, steps=150, batch_tokens=200, compact=TINY, template_rate=1e-9)
+    steps = [
+        sw.Step(action=sw.Action(text="send"), observation=f"By route {how} in {n} days") for how, n in days.items()
+    ]
+    settings = sw.WorldSettings(objective=objective, steps=300, batch_tokens=200, compact=TINY, template_rate=1e-9)
     sw.train_world([sw.Episode(task=task, steps=(step,), outcome="failure") for step in steps], tmp_path, settings)
     queries = [replace(LOOK, action="send", template=(None, f" in {n} days")) for n in days.values()]
     answers = sw.load_world(tmp_path, sw.DecodeSettings(method="causal")).predict(queries)
     assert [answer.text for answer in answers] == [step.observation for step in steps]
+
+
+@pytest.mark.parametrize("objective", ["diffusion", pytest.param("autoregressive", marks=pytest.mark.full)])
+def test_pins_and_repairs_inside_sentences_that_are_one_token_each(tmp_path, objective):
+    places = {"barge": "old quay", "mule": "north gate", "balloon": "meadow"}
+    told = {way: f"It will go by {way}, so bring it to the {place}." for way, place in places.items()}
+    steps = [sw.Step(action=sw.Action(text="send"), observation=text) for text in told.values()]
+    tasks = [sw.Task(id=str(n), spec=sw.Spec(), opening=f"Parcel {n}.") for n in range(60)]
+    logs = [sw.Episode(task=task, steps=(steps[n % 3],), outcome="failure") for n, task in enumerate(tasks)]
+    settings = sw.WorldSettings(objective=objective, steps=100, batch_tokens=200, compact=TINY, template_rate=0.25)
+    sw.train_world(logs, tmp_path, settings)
+    world, query = sw.load_world(tmp_path), replace(LOOK, opening="Parcel 7.", action="send")
+    assert all(len(world.model.tokenizer.encode(text)) <= 2 for text in told.values())
+    for way, text in told.items():
+        cut, wrong = text.index(","), text.replace(way, "horse")
+        queries = [
+            replace(query, template=(text[:cut], None)),
+            replace(query, template=(None, f"{places[way]}.")),
+            replace(query, template=("It will go by ", None, text[cut:])),
+            replace(query, draft=wrong, hole=(wrong.index("horse"), wrong.index(","))),
+        ]
+        assert [answer.text for answer in world.predict(queries)] == [text] * 4

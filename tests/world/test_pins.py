@@ -52,6 +52,13 @@ def test_where_an_answer_holds_its_spans(text, spans, places):
         ('{"id": 4, "days": 7}', '"days": 3}', '{"id": 4, "days": 3}'),
         ("It is dark", "Good night", "It is dark Good night"),
         ("", "Bye.", "Bye."),
+        ("It goes to the meadow ☂.", "platform 9.", "It goes to the meadow ☂ platform 9."),
+        ("Signed by 美咲. Well done!", "咲. Wrong!", "Signed by 美咲. Wrong!"),
+        (
+            '{"way": "mule", "fee": 13, "clerk": "Zoë"}',
+            '"fee": 27, "clerk": "José María Ruiz"}',
+            '{"way": "mule", "fee": 27, "clerk": "José María Ruiz"}',
+        ),
     ],
 )
 def test_a_missed_ending_takes_the_place_of_the_words_most_like_it(written, span, whole):
@@ -71,7 +78,7 @@ def test_healing_offers_each_token_that_runs_on_past_the_text(model):
     offered = [(*tokens[:at], token) for at, some in healer.openings(tokens) for token in some]
     every = (
         (*tokens[:at], token)
-        for at in range(len(tokens) - 6, len(tokens))
+        for at in range(len(tokens))
         for token in range(len(tokenizer))
         if token != tokens[at] and token not in (*tokenizer.stops, *tokenizer.controls)
     )

@@ -107,23 +107,32 @@ class WmPpo(Adviser):
             settings.warm_up > 0 or world.world is not None,
             "A new world model first learns from the warm-up; set warm_up above 0, or give a trained --world.",
         )
+        require(
+            policy.config.history != 0, "The critic values an action by the step it adds; set agent.history above 0."
+        )
         self._policy, self._critic, self._world, self._settings = policy, critic, world, settings
         self._gate = Gate(settings.gate_iterations, settings.gate_pairs)
-        self.adds_steps = settings.advice_steps
+        self.adds_steps, self.advises_policy = settings.advice_steps, settings.policy_strength > 0
         self._pending: list[Trajectory] = []
         self._weights: list[list[float]] = []
-        self._points = 0
+        self._points = self._rows = 0
         self._dialect = DialectMonitor("world", traits_of(world.world).phrases if world.world else ())
 
     def save(self, folder: Path) -> None:
         self._world.save(folder / WORLD)
 
     def state(self) -> State:
-        own = {"weights": self._weights, "points": self._points, "unlearned": [*map(trajectory_state, self._pending)]}
+        own = {
+            "weights": self._weights,
+            "points": self._points,
+            "rows": self._rows,
+            "unlearned": [*map(trajectory_state, self._pending)],
+        }
         return own | states_of({"gate": self._gate, "world": self._world})
 
     def restore(self, state: State) -> None:
         self._weights, self._points = state["weights"], state["points"]
+        self._rows = state.get("rows", 0)
         self._pending = [*map(restore_trajectory, state["unlearned"])]
         restore_all({"gate": self._gate, "world": self._world}, state)
 
@@ -133,6 +142,7 @@ class WmPpo(Adviser):
             "advised_iterations": len(self._weights),
             "open_iterations": sum(map(any, self._weights)),
             "decision_points": self._points,
+            "advice_rows": self._rows,
             "mean_gate_weights": dict(zip(("low", "middle", "high"), means, strict=False)),
         }
 
@@ -142,6 +152,7 @@ class WmPpo(Adviser):
             self._dialect.add(one.chain.task)
         logged = {} if warming_up else self._advise(played, trees)
         self._points += logged.get("decision_points", 0)
+        self._rows += logged.get("advice_rows", 0)
         if warming_up or not settings.world.frozen:
             self._pending += executed(played)
         if self._pending and iteration + 1 >= settings.warm_up:

@@ -208,6 +208,8 @@ def _run_ppo(
         _warn(summary, "The gate never opened, so this was PPO with branches; see the gate's figures in metrics.jsonl.")
     elif adviser and not summary["decision_points"]:
         _warn(summary, "No state had two actions to compare, so this was PPO with branches; see metrics.jsonl.")
+    elif adviser and adviser.advises_policy and not summary["advice_rows"]:
+        _warn(summary, "No action was valued above another by enough to advise; lower lookahead.tie or min_margin.")
     if summary["diverged_replays"] > _MAX_DIVERGED_SHARE * summary["branches"]:
         _warn(summary, f"{summary['diverged_replays']} branches were dropped, as their replays differed; add `clone`.")
     _note_dialect(policy, env, ids, summary)

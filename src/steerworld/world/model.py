@@ -27,7 +27,7 @@ from steerworld.world.decode.healing import Healer
 from steerworld.world.decode.infill import Infill, Infiller
 from steerworld.world.decode.length_search import search_lengths
 from steerworld.world.decode.prefix import PrefixConstraint
-from steerworld.world.decode.revision import revise
+from steerworld.world.decode.revision import revise, swap_to_fit
 from steerworld.world.decode.speculative import draft_and_verify
 from steerworld.world.endings import untagged
 from steerworld.world.pins import Spans, pins, spans_of
@@ -258,8 +258,9 @@ class WorldModel(World):
             self._infiller.try_freely([job for job in jobs.values() if self._may_fit_freely(job)])
             unfinished = [n for n, job in jobs.items() if not job.is_done]
             if self.config.template_rate:
-                self._infiller.fill([jobs[n] for n in unfinished])
-                revise(model, [jobs[n] for n in unfinished if not jobs[n].blamed])
+                swap_to_fit(self._infiller, [jobs[n] for n in unfinished])
+                self._infiller.fill(left := [job for job in jobs.values() if not job.is_done])
+                revise(model, [job for job in left if not job.blamed])
             else:
                 for n in unfinished:
                     rows[n].rng.seed(queries[n].seed)  # The search draws as if no free answer had been tried.

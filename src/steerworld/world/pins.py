@@ -16,7 +16,10 @@ Spans = tuple[str, ...]
 MAX_HOLES = 32
 HEAD = 32
 """An answer has reached a long span once it holds this many of the span's first characters."""
-_ATOM = re.compile(r"\w+|\S")
+_UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff\uf900-\ufaff"
+"""Thai, Lao, Chinese and Japanese have no spaces between words, so each of their characters stands as one."""
+_ATOM, _LETTERS = re.compile(rf"[^\W{_UNSPACED}]+|\S"), re.compile(rf"[^\W_{_UNSPACED}]+")
+_JOINERS, _LEEWAY = "\"'([{<-_/=#@$", 2
 _LONGEST_SPAN, _LONGEST_HOLE, _MOST_DRAWN = 10, 4, 3
 
 
@@ -30,7 +33,8 @@ def spans_of(query: Query) -> Spans:
     require(not (query.draft and query.template), "A query has both a draft and a template; give one of them.")
     if query.draft:
         start, stop = query.hole
-        require(0 <= start <= stop <= len(query.draft), f"The hole {query.hole} is not within the draft; correct it.")
+        require(start <= stop, f"The hole {query.hole} ends before it starts; give (start, stop).")
+        require(start >= 0 and stop <= len(query.draft), f"The hole {query.hole} is not within the draft; correct it.")
         return query.draft[:start], query.draft[stop:]
     parts, texts = query.template, [""]
     valid = not isinstance(parts, str) and all(isinstance(part, str | None) for part in parts)
@@ -45,7 +49,7 @@ def spans_of(query: Query) -> Spans:
 
 
 def _splits_word(text: str, at: int) -> bool:
-    return 0 < at < len(text) and text[at - 1].isalnum() and text[at].isalnum()
+    return 0 < at < len(text) and bool(_LETTERS.fullmatch(text, at - 1, at + 1))
 
 
 def find_span(text: str, span: str, start: int, *, is_last: bool) -> int | None:
@@ -83,15 +87,18 @@ def nearest_hole(written: str, span: str, *, is_last: bool) -> str:
     words, is_whole = [atom[0] for atom in atoms], is_last and len(span) <= HEAD
 
     def distance(cut: int) -> int:
-        return Levenshtein.distance(words[cut:] if is_whole else words[cut : cut + len(wanted)], wanted)
+        lengths = [len(words)] if is_whole else range(max(1, len(wanted) - _LEEWAY), len(wanted) + _LEEWAY + 1)
+        return min(Levenshtein.distance(words[cut : cut + length], wanted) for length in lengths)
 
     # Among equals, a span that ends the answer replaces the least, and any other closes its hole soonest.
     order = range(len(atoms), -1, -1) if is_whole else [len(atoms), *range(len(atoms))]
-    cut = min(order, key=distance)
+    cut = min(order, key=lambda cut: (distance(cut), not is_whole and words[cut : cut + 1] != wanted[:1]))
     hole = written[: atoms[cut].start()] if cut < len(atoms) else written
     if span[0].isspace() or (not span[0].isalnum() and words[cut : cut + 1] != wanted[:1]):
         return hole.rstrip(" ")
-    return hole + " " * _splits_word(hole + span, len(hole))
+    is_new_word = _LETTERS.match(span) and not _LETTERS.match(written, len(hole))
+    is_apart = is_new_word and hole[-1:].strip() and hole[-1] not in _JOINERS
+    return hole + " " * bool(is_apart or _splits_word(hole + span, len(hole)))
 
 
 def _ranges(count: int, longest: int, rng: random.Random) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from steerworld.models.tokenizer import Tokenizer
 
-_MOST_TOKENS = 6
+_MOST_OPENINGS = 8
 
 
 class Healer:
@@ -25,17 +25,25 @@ class Healer:
         pairs = sorted((self.spelling([token]), token) for token in range(len(self._tokenizer)) if token not in barred)
         return [text for text, _ in pairs], [token for _, token in pairs]
 
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self._index[0]))
+
     def starting_with(self, text: str) -> list[int]:
         """Return the tokens whose text starts with this."""
         texts, tokens = self._index
         return tokens[bisect_left(texts, text) : bisect_left(texts, text + "\U0010ffff")]
 
     def openings(self, tokens: Sequence[int]) -> list[tuple[int, list[int]]]:
-        """Return each place near the end from which one other token could cover the rest, with all such tokens."""
+        """Return the first few places from which one other token could cover the rest, each with all such tokens.
+
+        The start of a long phrase token may be spelled with a token for each letter, so they can lie far back.
+        """
         found = []
-        for at in range(max(0, len(tokens) - _MOST_TOKENS), len(tokens)):
-            rest = self.spelling(tokens[at:])
+        for at in reversed(range(len(tokens))):
+            if len(rest := self.spelling(tokens[at:])) > self._longest:
+                break
             is_text = rest and "\ufffd" not in rest
             if is_text and (longer := [token for token in self.starting_with(rest) if token != tokens[at]]):
                 found.append((at, longer))
-        return found
+        return found[::-1][:_MOST_OPENINGS]

@@ -8,6 +8,7 @@ answer takes one round of decoding, and one more for each span that is long or w
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
+from math import log
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ from steerworld.world.endings import untagged
 from steerworld.world.pins import HEAD, Spans, find_span, nearest_hole, places_in
 
 _LEAST_LIMIT, _MOST_SUSPECTS = 16, 12
+_AGREEMENT = log(100)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -42,6 +44,8 @@ class Infill:
     """The answer so far, which ends with a span until it is done."""
     places: list[int] = field(default_factory=list)
     """Where each span that has been placed starts in `text`."""
+    free: Tokens = ()
+    """The free answer with its stop token, if it was written to the end and does not fit."""
     complete: bool = True
     ending: Outcome | None = None
     caches: list[Cache] = field(default_factory=list)
@@ -75,7 +79,8 @@ class Infiller:
     has_endings: bool
     is_diffusion: bool
 
-    def _read(self, tokens: Sequence[int]) -> tuple[str, Outcome | None]:
+    def read(self, tokens: Sequence[int]) -> tuple[str, Outcome | None]:
+        """Return an answer's text, and the ending that it predicts."""
         text = self.model.tokenizer.decode(tokens)
         return untagged(text) if self.has_endings else (text, None)
 
@@ -90,9 +95,13 @@ class Infiller:
             row.until = self._strays_from(job.spans[0]) if job.spans[0] else None
         self.decode(rows)
         for job, row in zip(jobs, rows, strict=True):
-            (text, ending), job.row.reads = self._read(row.tokens), job.row.reads + row.reads
-            if row.tokens[-1] in self.model.tokenizer.stops and (places := places_in(text, job.spans)):
+            (text, ending), job.row.reads = self.read(row.tokens), job.row.reads + row.reads
+            if row.tokens[-1] not in self.model.tokenizer.stops:
+                continue
+            if places := places_in(text, job.spans):
                 job.text, job.places, job.ending, job.rounds = text, places, ending, [((), row)]
+            else:
+                job.free = tuple(row.tokens)
 
     def _strays_from(self, start: str) -> Callable[[Sequence[int]], bool]:
         decode = self.model.tokenizer.decode
@@ -116,7 +125,7 @@ class Infiller:
 
     def _continuation(self, job: Infill, tokens: Tokens) -> tuple[str, Outcome | None]:
         """Return what the tokens add to the job's text, and the ending that they predict."""
-        tokenizer, (text, ending) = self.model.tokenizer, self._read(tokens)
+        tokenizer, (text, ending) = self.model.tokenizer, self.read(tokens)
         known = job.text if text.startswith(job.text) else tokenizer.decode(tokenizer.encode(job.text))
         return text[len(known) :], ending
 
@@ -173,27 +182,42 @@ class Infiller:
         return tokens
 
     def _suspects(self, job: Infill) -> tuple[Tokens, list["_Choice"]]:
-        """Return the places at which a repair may first differ from its draft, each with the tokens that would."""
-        tokenizer, start, found = self.model.tokenizer, len(job.text), []
+        """Return a draft's tokens, and the places at which a repair may first differ from them.
+
+        Each has the tokens that would. The first few may lie before the hole, where a phrase token would run into it.
+        """
+        tokenizer, start, healer = self.model.tokenizer, len(job.text), self.healer
         draft = job.text + job.blamed + job.spans[1]
         before, hole, after = split_draft(tokenizer, draft, (start, start + len(job.blamed)))
-        for at, old in enumerate(hole[:_MOST_SUSPECTS]):
-            spelling = self.healer.spelling([old])
-            in_hole = len(tokenizer.decode((*before, *hole[: at + 1]))) - start
-            kept = self.healer.starting_with(spelling[: max(0, len(spelling) - in_hole)])
-            same = {token for token in self.healer.starting_with(spelling) if self.healer.spelling([token]) == spelling}
-            if others := [token for token in kept if token not in same]:
+        found: list[_Choice] = []
+        for lead, longer, _ in self._openings(job)[1]:
+            is_earlier, old = len(lead) < len(before) and before[: len(lead)] == lead, job.text + job.blamed
+            if others := [one for one in longer if is_earlier and not tokenizer.decode((*lead, one)).startswith(old)]:
+                found.append((lead, others, ()))
+        for at, token in enumerate(hole[:_MOST_SUSPECTS]):
+            spelling, lead = healer.spelling([token]), (*before, *hole[:at])
+            in_hole = len(tokenizer.decode((*lead, token))) - start
+            kept = healer.starting_with(spelling[: max(0, len(spelling) - in_hole)])
+            same = {one for one in healer.starting_with(spelling) if healer.spelling([one]) == spelling}
+            if draft.startswith(tokenizer.decode(lead)) and (others := [one for one in kept if one not in same]):
                 hidden = (tokenizer.mask,) * (len(hole) - at - 1) + (*after, tokenizer.end) if self.is_diffusion else ()
-                found.append(((*before, *hole[:at]), others, hidden))
-        return tokenizer.encode(job.text), found
+                found.append((lead, others, hidden))
+        return (*before, *hole), found
 
     def _swapped(self, job: Infill, tokens: Tokens, choices: Sequence["_Choice"], logprobs: Tensor) -> Tokens:
-        """Return the draft up to the token that the model doubts most, with the likeliest other in its place."""
-        best = [
-            (float(scores[others].max()), (*before, others[int(scores[others].argmax())]))
-            for (before, others, _), scores in zip(choices, logprobs, strict=True)
-        ]
-        return max(best)[1] if best else tokens
+        """Return the draft up to the token that the model doubts most, with the likeliest other in its place.
+
+        A place counts for less if the model would hardly have written the draft's tokens at the places before it. A
+        phrase token counts for more if it holds the text after the hole too.
+        """
+        decode, head, best, way = self.model.tokenizer.decode, job.spans[1][:HEAD], [], 0.0
+        for (lead, others, _), scores in zip(choices, logprobs, strict=True):
+            for number in scores[others].topk(min(len(others), _MOST_SUSPECTS)).indices.tolist():
+                given = (*lead, others[number])
+                goes_on = len(head) > 1 and head in decode(given)[len(job.text) :]
+                best.append((way + float(scores[others[number]]) + _AGREEMENT * goes_on, given))
+            way += float(scores[tokens[len(lead)]])
+        return max(best)[1] if best else self.model.tokenizer.encode(job.text)
 
     def _logprobs(self, asks: Sequence[tuple[DiffusionRow, Tokens]]) -> Tensor:
         """Return the log-probabilities [asks, vocabulary] of each row's next token, given the tokens after it."""
