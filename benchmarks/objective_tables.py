@@ -41,7 +41,7 @@ def methods(results):
 def fidelity(results):
     def row(env, state, model):
         scores, run = results[f"scores-{env}-{state}-{model}"], results[f"{env}-{state}-{model}-0"]
-        raw, speed, curve = scores["raw"], results["speed"][f"{env}-{state}-{model}"], run["curve"]
+        raw, curve = scores["raw"], run["curve"]
         return [
             f"{env}, {state}",
             model,
@@ -50,13 +50,23 @@ def fidelity(results):
             plain(raw["rouge_l"]),
             plain(scores["groundedness"]["share_grounded"]),
             plain(scores["checked"]["exact_match"]),
-            "{:.0f} / {:.0f}".format(*(speed[f"observations_a_second_{n}"] for n in ("one_at_a_time", "in_batches"))),
             f"{100 * (curve[-1]['exact'] - curve[-2]['exact']):+.1f} / {curve[-1]['loss'] - curve[-2]['loss']:+.2f}",
         ]
 
     header = ["world", "model", "exact", "implied / new", "ROUGE-L", "grounded", "exact, checked"]
-    header += ["a second: alone / in 32s", "last fifth: exact / loss"]
+    header += ["last fifth: exact / loss"]
     return table(header, (row(*cell, model) for cell, model in product(CELLS, MODELS)))
+
+
+def speed(results):
+    def cell(found, name):
+        alone, batched = found["alone"][name], found["in 32s"][name]
+        exact = "" if name == "prompt" else f", {100 * batched['exact_match']:.1f}%"
+        return f"{alone['per_second']:.0f} / {batched['per_second']:.0f}{exact}"
+
+    runs = [results[f"speed-{env}-{state}"] for env, state in CELLS]
+    rows = ([name, *(cell(found, name) for found in runs)] for name in runs[0]["alone"])
+    return table(["a second: alone / in 32s, and exact", *map(", ".join, CELLS)], rows)
 
 
 def diversity(results):
@@ -144,7 +154,8 @@ def transfer(results):
 
 def tables(results):
     return "\n\n".join(
-        part(results) for part in (tuning, methods, fidelity, diversity, anchors, pins, agents, transfer, pretrained)
+        part(results)
+        for part in (tuning, methods, fidelity, speed, diversity, anchors, pins, agents, transfer, pretrained)
     )
 
 

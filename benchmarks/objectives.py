@@ -3,7 +3,7 @@
     python benchmarks/objectives.py OUT [PART...] [--tiny]
 
 With no part, it runs them all. A finished part is kept in OUT and not run again, and two processes can share the
-work once the parts `data-*` and `rate-*` are done. Run `speed` on a quiet machine. `unseen` needs ScienceWorld,
+work once the parts `data-*` and `rate-*` are done. Run `speed-*` on a quiet machine. `unseen` needs ScienceWorld,
 `mauve` downloads GPT-2, and `smollm2-*` SmolLM2. Once all are done, it prints the tables and draws OUT/curves.svg.
 """
 
@@ -21,13 +21,14 @@ from steerworld.evaluation.trials import trials
 from steerworld.workflows.collect import play_tasks
 
 import anchors
+import decoding
 import pinning
 from objective_pretrained import PretrainedWorlds
 from objective_tables import curves, tables
 from objective_worlds import ENVS, MODELS, SEEDS, START_KINDS, settings_for
 from parts import SMALL_GRPO, TINY, pretrained
 
-PROBES, PINNED, MAUVE_STEPS = 100, 800, 120
+PROBES, PINNED, MAUVE_STEPS, RACED = 100, 800, 120, 128
 GRPO, FEATURES, SAMPLED, TIMED = (
     sw.GrpoSettings(iterations=30, tasks=12, group=4, max_steps=25),
     "openai-community/gpt2",
@@ -62,8 +63,8 @@ class Study(PretrainedWorlds):
             "unseen": self.unseen,
             "transfer": partial(self.transfer, "diffusion"),
             "mauve": self.mauve,
-            "speed": self.speed,
         }
+        self.parts |= {f"speed-{e}-{state}": partial(self.speed, e, state) for e, state in product(ENVS, START_KINDS)}
 
     def scores(self, env, state, model, _):
         how, checks = sw.WorldEvalSettings(timed_steps=0, sampled_steps=SAMPLED), simulator_for(state)
@@ -135,13 +136,8 @@ class Study(PretrainedWorlds):
                 found[f"{env}-{model}"] = mauve(real, featurise(texts), [one.place[0] for one in steps])
         return found
 
-    def speed(self, _):
-        how, none = sw.WorldEvalSettings(timed_steps=TIMED, sampled_steps=0), sw.SimulatorSettings(checks="none")
-        some = {env: self.episodes(env, "test")[::8] for env in ENVS}
-        return {
-            "-".join(cell): sw.evaluate_world(self.world(*cell), some[cell[0]], settings=how, simulator=none)["speed"]
-            for cell in product(ENVS, START_KINDS, MODELS)
-        }
+    def speed(self, env, state, _):
+        return decoding.speeds(*(self.world(env, state, model) for model in MODELS), self.episodes(env, "test")[:RACED])
 
 
 if __name__ == "__main__":

@@ -159,13 +159,6 @@ def test_conversion(smoke, alfworld_data):
 
 
 @pytest.mark.full
-def test_decoding(smoke, alfworld_data):
-    found = smoke("decoding")
-    races = [found[shown][race] for shown in ("facts", "history") for race in ("batch 1", "batch 32", "textbook")]
-    assert all(one["ratio"] > 0 and one["diffusion"]["steps"] > 0 for one in races)
-
-
-@pytest.mark.full
 def test_demo(smoke, tmp_path):
     found = smoke("demo", ["household", "--out", tmp_path / "demo"], apart=True)
     assert found["peak_gigabytes"] > 0 and any(found["simulated_steps"].values()) and abs(found["gain_points"]) <= 100
@@ -203,7 +196,7 @@ def test_importing(smoke):
 @pytest.mark.full
 def test_objectives(smoke, alfworld_data, tmp_path):
     tables = smoke("objectives", read=lambda text: [table.splitlines()[2:] for table in text.split("\n\n")])
-    assert [len(rows) for rows in tables] == [2, 2, 8, 8, 5, 8, 5, 4, 3]
+    assert [len(rows) for rows in tables] == [2, 2, 8, 6, 8, 5, 8, 5, 4, 3]
     assert all(re.search(r"\| -?\d", row) for rows in tables for row in rows)
     assert len(ElementTree.parse(tmp_path / "tiny/curves.svg").findall("{*}polyline")) == 16
 

@@ -85,6 +85,15 @@ def test_healing_offers_each_token_that_runs_on_past_the_text(model):
     assert offered and set(offered) == {one for one in every if tokenizer.decode(one).startswith(text)}
 
 
+@backbones("compact", "llama", "mistral")
+def test_a_span_that_ends_with_a_space_keeps_the_tokens_that_it_has_in_a_whole_answer(model, episodes):
+    tokenizer, healer = model.tokenizer, Healer(model.tokenizer)
+    for text in sorted({step.observation for step in episodes[0].steps}):
+        for stem in (text[: space.start()] for space in re.finditer(" ", text)):
+            tokens = healer.encode(stem + " ")
+            assert tokens[:-1] == tokenizer.encode(stem) and tokenizer.decode(tokens) == stem + " "
+
+
 def test_long_observations_get_templates_at_the_rate_and_stay_whole(model, episodes):
     world, rng = WorldModel(model, world_config(template_rate=0.5, max_tokens=200, context=1024)), random.Random(0)
     shown = []

@@ -19,6 +19,15 @@ class Healer:
         """Return the text that the tokens add after a word. Some tokenizers drop a space that begins a text."""
         return self._tokenizer.decode([*self._lead, *tokens])[1:]
 
+    def encode(self, text: str) -> tuple[int, ...]:
+        """Return the tokens of a text that will go on. A last space begins the next word, so it is kept apart."""
+        stem = text.removesuffix(" ")
+        return (
+            self._tokenizer.encode(stem) + self._tokenizer.continuation(" ")
+            if stem and stem != text
+            else self._tokenizer.encode(text)
+        )
+
     @cached_property
     def _index(self) -> tuple[list[str], list[int]]:
         barred = {*self._tokenizer.stops, *self._tokenizer.controls}

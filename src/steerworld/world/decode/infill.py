@@ -169,7 +169,7 @@ class Infiller:
         ]
 
     def _openings(self, job: Infill) -> tuple[Tokens, list["_Choice"]]:
-        tokens = self.model.tokenizer.encode(job.text)
+        tokens = self.healer.encode(job.text)
         return tokens, [(tokens[:at], longer, ()) for at, longer in self.healer.openings(tokens)]
 
     def _healed(self, job: Infill, tokens: Tokens, choices: Sequence["_Choice"], logprobs: Tensor) -> Tokens:
