@@ -4,7 +4,7 @@
 
 The learned worlds are shown the same facts, so this is the figure to hold theirs against. Its rules were written with
 knowledge of the game, and tried on training games alone. It is scored on the play of a clone, and on near-miss and
-noisy play, which on ALFWorld is the very steps that decoding.py scores on.
+noisy play.
 """
 
 import json
