@@ -68,10 +68,12 @@ class Study(Parts):
         for arm, trials in TRIALS.items():
             for number, trial in enumerate(trials):
                 house.add(f"trial-{arm}-{number}", self.run, house, updated(ARMS[arm], trial | {"seed": 10}), "tune")
-        for game in (house, ScienceWorld(self)):
+        science = ScienceWorld(self)
+        science.add("ungated", self.run_tuned, science, "wm-ppo", {"gate": False})
+        for game in (house, science):
             for seed in SEEDS[game.name]:
                 for arm in ARMS:
-                    game.add(f"{arm}-{seed}", self.run_tuned, game, arm, seed)
+                    game.add(f"{arm}-{seed}", self.run_tuned, game, arm, {"seed": seed})
 
     def offline(self, game, _):
         """`agent diagnose` of the start, on the test games."""
@@ -87,9 +89,9 @@ class Study(Parts):
         counts = {key: sum(row[key] for row in logged) for key in COUNTS.split() if key in logged[0]}
         return summary | counts | game.scored(folder, split)
 
-    def run_tuned(self, game, arm, seed, folder):
+    def run_tuned(self, game, arm, changes, folder):
         best = max(range(len(TRIALS[arm])), key=lambda n: self.result(f"alfworld-trial-{arm}-{n}")["success"])
-        return self.run(game, updated(ARMS[arm], TRIALS[arm][best] | {"seed": seed}), "test", folder)
+        return self.run(game, updated(ARMS[arm], TRIALS[arm][best] | changes), "test", folder)
 
 
 def by_task(runs):
