@@ -37,7 +37,7 @@ ARMS = {
     "grpo": sw.GrpoSettings(iterations=60, tasks=12, group=4, max_steps=25),
 }
 if TINY:
-    TASKS, TRAIN, TUNE, TEST, DEMONSTRATIONS, STEPS, STARTS = TASKS[:1], 2, 1, 1, 2, 2, (2,)
+    TASKS, TRAIN, TUNE, TEST, DEMONSTRATIONS, STEPS, STARTS = TASKS[:1], 2, 1, 2, 2, 2, (2,)
     PLAY, CLONE = dict.fromkeys(PLAY, 1), updated(CLONE, SMALL | {"successes_only": False})
     WORLD, small = updated(WORLD, SMALL_WORLD), (SMALL_EXPERT_ITERATION, SMALL_GRPO)
     ARMS = {name: updated(arm, changes) for (name, arm), changes in zip(ARMS.items(), small, strict=True)}

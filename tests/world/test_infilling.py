@@ -96,7 +96,7 @@ def test_holes_find_their_own_lengths(family, tiny, tmp_path):
     task = sw.Task(id="bag", spec=sw.Spec())
     told = {"one": ("7", "4 5 6"), "two": ("1 2 3 9", "8")}
     steps = [sw.Step(action=sw.Action(text=k), observation=f"Left {a} right {b} done") for k, (a, b) in told.items()]
-    settings = sw.WorldSettings(steps=300, batch_tokens=300, compact=TINY, history=0, learning_rate=1e-2, pin_rate=0.5)
+    settings = sw.WorldSettings(steps=500, batch_tokens=300, compact=TINY, history=0, learning_rate=1e-2, pin_rate=0.5)
     settings = replace(settings, block_sizes=(16,)) if family == "compact" else replace(settings, model=tiny(family))
     sw.train_world([sw.Episode(task=task, steps=(step,), outcome="failure") for step in steps], tmp_path, settings)
     template = ("Left ", None, " right ", None, " done")
