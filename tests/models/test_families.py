@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -107,7 +108,7 @@ def test_each_family_learns_to_write_whole_observations_exactly(tiny, tmp_path, 
     settings = sw.WorldSettings(
         model=tiny(family), objective=objective, steps=800, batch_tokens=1200, history=0, learning_rate=5e-3, pin_rate=0
     )
-    sw.train_world(logs, tmp_path, settings)
+    sw.train_world(logs, tmp_path, replace(settings, template_rate=0))
     # So small a model may still get a token wrong, and which one depends on the CPU's rounding.
     assert sw.evaluate_world(sw.load_world(tmp_path), logs)["exact_match"] >= 5 / 7
 

@@ -38,7 +38,7 @@ def start(tmp_path_factory):
 def test_a_refresh_mends_a_copy_of_the_world_and_counts_its_real_steps(start, tmp_path):
     real, world = Counting(), sw.load_world(start / "world")
     refresh = sw.RefreshSettings(
-        rounds=2, episodes=3, steps=200, mistake_weight=2, batch_tokens=300, learning_rate=1e-2, strays=0
+        rounds=2, episodes=3, steps=300, mistake_weight=2, batch_tokens=300, learning_rate=1e-2, strays=0
     )
     summary = sw.train_agent(sw.Simulator(real, world), tmp_path, GRPO, init=start / "agent", refresh=refresh)
     kept = [episode for file in (tmp_path / "refresh").iterdir() for episode in sw.read_episodes(file)]
