@@ -18,7 +18,7 @@ from steerworld.world.model import Forecast, WorldModel
 from corridor import MOVES, SECRET, Cloning, Corridor, logged, success
 from helpers import KITCHEN_WIN, TINY, Kitchen, Script, run
 
-pytestmark = pytest.mark.filterwarnings("ignore:The gate never")
+pytestmark = pytest.mark.filterwarnings("ignore:The gate never", "ignore:No action was valued")
 WORLD = sw.OnlineWorldSettings(max_tokens=24, learning_rate=1e-2)
 BRIEF = sw.WmPpoSettings(iterations=3, warm_up=1, tasks=6, minibatch=16, gate=False, world=WORLD)
 
